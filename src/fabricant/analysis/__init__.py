@@ -1,0 +1,1 @@
+"""What is so: structure, bounds and the explanation of a run."""

@@ -1,0 +1,1 @@
+"""Names and files to objects, and the public calls."""

@@ -1,0 +1,1 @@
+"""What every package needs: errors, units, typed specs, array helpers and the kernel decorator."""

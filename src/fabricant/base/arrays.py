@@ -1,0 +1,59 @@
+"""Array types, and helpers for ragged arrays: rows of any length, stored end to end beside their offsets."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Array = NDArray[Any]
+
+
+def ints(values: ArrayLike) -> Ints:
+    return np.ascontiguousarray(values, dtype=np.int64)
+
+
+def records(size: int, fields: str) -> Any:
+    """Zeroed records with the fields `"name:type ..."`, read by attribute in compiled and in plain Python alike."""
+    layout = np.dtype([tuple(field.split(":")) for field in fields.split()], align=True)
+    return np.zeros(size, np.dtype((np.record, layout)))
+
+
+def offsets(lengths: ArrayLike) -> Ints:
+    """Where each row starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def ragged(lengths: ArrayLike) -> tuple[Ints, Ints]:
+    """For every item of rows of these lengths, its row and its place in that row."""
+    start = offsets(lengths)
+    row = np.repeat(np.arange(len(start) - 1), np.diff(start))
+    return row, np.arange(len(row)) - start[row]
+
+
+def grouped(key: Array, size: int) -> tuple[Ints, Ints]:
+    """The offsets and the stable order that gather items into rows by `key`, which is below `size`."""
+    return offsets(np.bincount(key, minlength=size)), np.argsort(key, kind="stable")
+
+
+def rank_within(key: Array) -> Ints:
+    """For each item, how many earlier items have the same key."""
+    order = np.argsort(key, kind="stable")
+    rank = np.empty(len(key), np.int64)
+    rank[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
+    return rank
+
+
+def grown(array: Array, size: int) -> Array:
+    """The same array if it has `size` items, or else a zero-padded copy at least twice as long."""
+    if len(array) >= size:
+        return array
+    larger = np.zeros(max(size, 2 * len(array)), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

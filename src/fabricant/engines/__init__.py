@@ -1,0 +1,1 @@
+"""Engines turn a fabric, a schedule and a policy into a Run."""

@@ -1,0 +1,1 @@
+"""The flow-level engine: exact weighted max-min sharing."""

@@ -1,0 +1,157 @@
+"""The flow engine without a fabric: links are capacities, and routes are lists of links."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fabricant.base.arrays import Array, Bools, Floats, Ints, grown, ints, offsets, records
+from fabricant.base.errors import InputError
+from fabricant.engines.flow import kernel
+
+NO_ROUTE = -1
+_WORK_BETWEEN_PAUSES = 5_000_000
+
+
+class FlowSimulator:
+    """Tasks that share links by exact weighted max-min fairness.
+
+    A task starts once its start time has come and the tasks it waits for have finished. It sends its bytes over its
+    route, and finishes `delay_s` after the last one has left. Without a route it is only a delay. The simulator can
+    be advanced to a time, given more routes and tasks or new capacities, and advanced again.
+    """
+
+    def __init__(self, capacity_bytes_s: ArrayLike) -> None:
+        capacity = _checked("A link's capacity", capacity_bytes_s)
+        self._route_start = np.zeros(1, np.int64)
+        self._state = kernel.State(
+            counters=records(1, kernel.COUNTERS),
+            links=records(len(capacity), kernel.LINK),
+            tasks=records(0, kernel.TASK),
+            entry_link=np.zeros(0, np.uint32),
+            entry_weight=np.zeros(0),
+            edges=records(1, kernel.EDGE),
+            members=records(4 * len(capacity) + 4, kernel.MEMBER),
+            repairs=records(len(capacity) + 1, kernel.HEAP_ITEM),
+            dues=records(len(capacity), kernel.HEAP_ITEM),
+            timers=records(0, kernel.HEAP_ITEM),
+            ready=np.zeros(0, np.uint32),
+            fresh=np.zeros(0, np.uint32),
+            rivals=records(0, kernel.RIVAL),
+        )
+        self._state.links["capacity"] = capacity
+        self._count = self._state.counters[0]
+
+    def add_routes(self, lengths: ArrayLike, links: ArrayLike, weights: ArrayLike = 1.0) -> Ints:
+        """Add routes, laid end to end in `links`, and return their numbers.
+
+        A flow at rate x loads each link of its route with `weight * x`. A route names a link at most once.
+        """
+        known, first = len(self._route_start) - 1, self._route_start[-1]
+        start = first + offsets(lengths)
+        links = _indices("link", links, len(self._state.links))
+        if start[-1] - first != len(links) or np.any(np.diff(start) < 0):
+            raise InputError("The routes' lengths do not add up to the number of links given.")
+        if not np.all(_checked("A weight", weights) > 0):
+            raise InputError("A weight must be above zero.")
+        self._reserve(start[-1], "entry_link", "entry_weight")
+        self._state.entry_link[first : start[-1]] = links
+        self._state.entry_weight[first : start[-1]] = weights
+        self._route_start = np.concatenate([self._route_start[:-1], start])
+        return np.arange(known, len(self._route_start) - 1)
+
+    def add_tasks(
+        self,
+        route: ArrayLike,
+        size_bytes: ArrayLike = 0.0,
+        *,
+        delay_s: ArrayLike = 0.0,
+        start_s: ArrayLike = 0.0,
+        before: ArrayLike = (),
+        after: ArrayLike = (),
+        spare: ArrayLike = 0,
+    ) -> Ints:
+        """Add one task for each `route`, and return their numbers, which count on from earlier calls.
+
+        The new task `after[i]` waits for the task `before[i]`, except that it may go ahead without `spare` of them.
+        """
+        route = _indices("route", route, len(self._route_start) - 1, lowest=NO_ROUTE)
+        first, end = self._count["tasks"], self._count["tasks"] + len(route)
+        before, after = _indices("task", before, end), _indices("new task", after, end, lowest=first)
+        if len(before) != len(after):
+            raise InputError("`before` and `after` must be equally long.")
+        size_bytes, delay_s = _checked("A size", size_bytes), _checked("A delay", delay_s)
+        start_s = _checked("A start time", start_s)
+        self._reserve(end, "tasks", "timers", "ready", "fresh", "rivals")
+        self._reserve(self._count["edges"] + len(before) + 1, "edges")
+        tasks = self._state.tasks[first:end]
+        tasks["bytes"], tasks["delay_s"], tasks["start_s"] = size_bytes, delay_s, start_s
+        tasks["first"] = np.append(self._route_start[:-1], 0)[route]
+        tasks["end"] = np.append(self._route_start[1:], 0)[route]
+        tasks["owner"], tasks["finish_s"], tasks["cause"], tasks["limiter"] = kernel.WAITING, np.inf, -1, -1
+        tasks["waiting"] = np.bincount(after - first, minlength=len(route)) - np.asarray(spare)
+        self._count["tasks"] = end
+        kernel.admit(self._state, first, before, after)
+        return np.arange(first, end)
+
+    def set_capacity(self, links: ArrayLike, capacity_bytes_s: ArrayLike) -> None:
+        """Change links from now on. Flows on a link of no capacity stall until it has some again."""
+        links = _indices("link", links, len(self._state.links))
+        kernel.set_capacity(self._state, links, np.full(len(links), _checked("A link's capacity", capacity_bytes_s)))
+
+    def advance(self, until_s: float = np.inf, progress: Callable[[float], None] | None = None) -> None:
+        """Run until a time, or until nothing more can happen. `progress` is told the share of tasks finished."""
+        while (status := kernel.advance(self._state, float(until_s), _WORK_BETWEEN_PAUSES)) != kernel.REACHED:
+            if status == kernel.NEEDS_ROOM:
+                self._reserve(len(self._state.members) + 1, "members")
+            elif progress:
+                progress(self._count["finished"] / self._count["tasks"])
+
+    @property
+    def now_s(self) -> float:
+        return float(self._count["now_s"])
+
+    @property
+    def finished(self) -> Bools:
+        return np.isfinite(self.finish_s)
+
+    @property
+    def start_s(self) -> Floats:
+        """When each task started; for one that has not, the earliest time it may."""
+        return self._column("start_s")
+
+    @property
+    def finish_s(self) -> Floats:
+        """When each task finished; infinite if it has not."""
+        return self._column("finish_s")
+
+    @property
+    def cause(self) -> Ints:
+        """The task whose finish released each task, or -1."""
+        return ints(self._column("cause"))
+
+    @property
+    def limiter(self) -> Ints:
+        """The link that set each flow's last rate, or -1."""
+        return ints(self._column("limiter"))
+
+    def _column(self, field: str) -> Array:
+        return np.array(self._state.tasks[field][: self._count["tasks"]])
+
+    def _reserve(self, size: int, *arrays: str) -> None:
+        self._state = self._state._replace(**{name: grown(getattr(self._state, name), size) for name in arrays})
+
+
+def _checked(what: str, values: ArrayLike) -> Floats:
+    array = np.asarray(values, np.float64)
+    if array.size and not 0 <= array.min() <= array.max() < np.inf:
+        raise InputError(f"{what} must be finite and not negative.")
+    return array
+
+
+def _indices(what: str, values: ArrayLike, end: int, lowest: int = 0) -> Ints:
+    """Kernels do not check bounds, so this does."""
+    array = np.require(ints(values), requirements="W")
+    if array.size and not lowest <= array.min() <= array.max() < end:
+        raise InputError(f"There is no {what} {array.min() if array.min() < lowest else array.max()}.")
+    return array

@@ -1,0 +1,1 @@
+"""The immutable graph, and the hardware catalogue."""

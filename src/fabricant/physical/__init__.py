@@ -1,0 +1,1 @@
+"""Parts, cost and power."""

@@ -1,0 +1,1 @@
+"""Distances, hashing and spraying, on any graph."""

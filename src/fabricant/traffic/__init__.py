@@ -1,0 +1,1 @@
+"""The Schedule of transfers and compute, and collective algorithms."""
