@@ -1,12 +1,11 @@
 """The flow engine without a fabric: links are capacities, and routes are lists of links."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fabricant.base.arrays import Array, Bools, Floats, Ints, grown, ints, offsets, records
 from fabricant.base.errors import InputError
+from fabricant.base.progress import Progress, silent
 from fabricant.engines.flow import kernel
 
 NO_ROUTE = -1
@@ -99,13 +98,13 @@ class FlowSimulator:
         links = _indices("link", links, len(self._state.links))
         kernel.set_capacity(self._state, links, np.full(len(links), _checked("A link's capacity", capacity_bytes_s)))
 
-    def advance(self, until_s: float = np.inf, progress: Callable[[float], None] | None = None) -> None:
-        """Run until a time, or until nothing more can happen. `progress` is told the share of tasks finished."""
+    def advance(self, until_s: float = np.inf, progress: Progress = silent) -> None:
+        """Run until a time, or until nothing more can happen."""
         while (status := kernel.advance(self._state, float(until_s), _WORK_BETWEEN_PAUSES)) != kernel.REACHED:
             if status == kernel.NEEDS_ROOM:
                 self._reserve(len(self._state.members) + 1, "members")
-            elif progress:
-                progress(self._count["finished"] / self._count["tasks"])
+            else:
+                progress("Simulating", self._count["finished"] / self._count["tasks"])
 
     @property
     def now_s(self) -> float:

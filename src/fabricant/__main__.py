@@ -1,0 +1,3 @@
+from fabricant.cli.main import main
+
+main()

@@ -1,0 +1,81 @@
+"""Why a run took as long as it did."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabricant.base.arrays import Ints, ints
+from fabricant.base.units import format_seconds
+from fabricant.engines.flow.engine import port_arcs, replay
+from fabricant.engines.run import Run
+from fabricant.fabric.graph import Fabric
+from fabricant.traffic.schedule import Op, Schedule
+from fabricant.workloads.training.step import DP, PP, TP
+
+_DIMENSIONS = {TP: "Tensor-parallel traffic", PP: "Pipeline traffic", DP: "Data-parallel traffic"}
+_NOTICEABLE = 1.005
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """A training step's time in parts that add up to it."""
+
+    compute_s: float
+    bubble_s: float
+    tp_s: float
+    pp_s: float
+    dp_s: float
+
+
+def breakdown(schedule: Schedule, run: Run, compute_s: float) -> Breakdown:
+    """Replay the step with free communication, then give each dimension its simulated time in turn.
+
+    The first replay is compute and bubble. What each later one adds is that dimension's exposed time.
+    """
+    duration_s = np.where(schedule.kind == Op.COMPUTE, run.duration_s, 0.0)
+    ends_s = [compute_s, replay(schedule, duration_s).max()]
+    for dimension in (TP, PP):
+        if dimension in schedule.phases:
+            duration_s = np.where(schedule.phase == schedule.phases.index(dimension), run.duration_s, duration_s)
+        ends_s.append(replay(schedule, duration_s).max() if dimension in schedule.phases else ends_s[-1])
+    parts_s = np.diff([*ends_s, run.time_s])
+    return Breakdown(compute_s, *np.where(parts_s > 1e-12 * run.time_s, parts_s, 0.0).tolist())
+
+
+def bound_s(fabric: Fabric, schedule: Schedule, run: Run) -> float:
+    """No switches could make the run faster than this: only the dependencies and the GPUs' own links hold it back."""
+    ports = np.logical_or(*port_arcs(fabric))
+    busiest_s = schedule.start_s.min() + np.max(ports * run.arc_bytes / fabric.arc_goodput_bytes_s)
+    return min(run.time_s, float(max(busiest_s, replay(schedule, np.maximum(run.nic_s, run.scale_up_s)).max())))
+
+
+def critical_path(run: Run) -> Ints:
+    path = [int(np.argmax(run.finish_s))]
+    while (cause := int(run.cause[path[-1]])) >= 0:
+        path.append(cause)
+    return ints(path)
+
+
+def bottleneck(fabric: Fabric, schedule: Schedule, run: Run) -> str:
+    """What holds back the transfers that the run waited for, preferring those that cross the fabric."""
+    waited_for = critical_path(run)
+    transfers = waited_for[run.limiter[waited_for] >= 0]
+    crossing = transfers[run.fabric_bytes[transfers] > 0]
+    unused = "" if run.fabric_bytes.any() else " No bytes crossed the fabric."
+    if not len(transfers):
+        return f"No transfer holds the run back.{unused}"
+    suspects = crossing if len(crossing) else transfers
+    phase = int(np.argmax(np.bincount(schedule.phase[suspects], run.duration_s[suspects])))
+    suspects = suspects[schedule.phase[suspects] == phase]
+    worst = suspects[np.argmax(run.duration_s[suspects])]
+    name = schedule.phases[phase]
+    subject = _DIMENSIONS.get(name, "The last flow" if name == "traffic" else f"The {name}")
+    alone_s, arc = max(run.nic_s[worst], run.scale_up_s[worst]), int(run.limiter[worst])
+    if run.duration_s[worst] < alone_s * _NOTICEABLE:
+        ports = "NICs" if run.nic_s[worst] >= run.scale_up_s[worst] else "scale-up links"
+        return f"{subject} is limited only by its {ports} and by latency.{unused}"
+    return (
+        f"{subject} is held back by the {fabric.arc_role(arc)} link {fabric.arc_name(arc)}: it takes "
+        f"{format_seconds(run.duration_s[worst])}, {run.duration_s[worst] / alone_s:.3g} times as long as it would "
+        f"alone at the GPUs' own rate.{unused}"
+    )

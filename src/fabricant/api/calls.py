@@ -1,0 +1,131 @@
+"""The public calls: one for each command."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, NotRequired, TypedDict, Unpack
+
+from fabricant.analysis.description import Description, describe_fabric
+from fabricant.analysis.result import Result, Traffic
+from fabricant.api.loading import FabricLike, Name, WorkloadLike, load_fabric, load_model, load_workload
+from fabricant.base.errors import InputError, unknown
+from fabricant.base.progress import Progress, silent
+from fabricant.fabric.graph import Fabric
+from fabricant.planning.comparison import HASH_SEEDS, Candidate, Comparison, evaluate_all
+from fabricant.routing.policy import Policy
+from fabricant.routing.router import Router
+from fabricant.topologies import FAMILIES, USUAL_CANDIDATES
+from fabricant.traffic.schedule import Schedule
+from fabricant.workloads.model import Model
+from fabricant.workloads.placement import Placement
+
+Engine = Literal["flow"]
+
+# Beyond this, a hashed run is too slow to repeat unasked.
+_REPEATED_UP_TO_GPUS, _REPEATED_UP_TO_OPERATIONS = 4096, 100_000
+_MOST_SEEDS = 100_000
+
+
+class Routing(TypedDict):
+    """The keywords that choose paths. See `Policy`."""
+
+    lb: NotRequired[Literal["spray", "ecmp"]]
+    qps: NotRequired[int | None]
+    seed: NotRequired[int]
+    pxn: NotRequired[bool]
+    same_hash: NotRequired[bool]
+
+
+def describe(fabric: FabricLike) -> Description:
+    """A fabric's size, structure, parts and cost."""
+    return describe_fabric(load_fabric(fabric))
+
+
+def model(name: Name) -> Model:
+    """What a preset or a config.json means."""
+    return load_model(name)
+
+
+def simulate(
+    fabric: FabricLike,
+    *workloads: WorkloadLike,
+    engine: Engine = "flow",
+    placement: Placement = "contiguous",
+    seeds: int | None = None,
+    progress: Progress = silent,
+    **routing: Unpack[Routing],
+) -> Result:
+    """Run workloads together on a fabric.
+
+    A hashed run is repeated under `seeds` hash seeds to show its spread: by default three, or one if it is large.
+    """
+    policy = _policy(engine, routing)
+    if not workloads:
+        raise InputError("simulate needs a workload, such as allreduce:size=1GiB.")
+    if seeds is not None and not 1 <= seeds <= _MOST_SEEDS:
+        raise InputError(f"seeds must be from 1 to {_MOST_SEEDS:,}, not {seeds}.")
+    built = load_fabric(fabric)
+    loaded = [load_workload(workload, built) for workload in workloads]
+    traffic = Traffic.of(Router(built), loaded, placement, policy.seed)
+    small = built.gpus <= _REPEATED_UP_TO_GPUS and len(traffic.schedule) <= _REPEATED_UP_TO_OPERATIONS
+    return traffic.run_seeds(policy, (seeds or (HASH_SEEDS if small else 1)) if policy.hashed else 1, progress)
+
+
+def compare(
+    *fabrics: FabricLike | Sequence[FabricLike],
+    workload: WorkloadLike,
+    gpus: int | None = None,
+    keys: Mapping[str, object] | None = None,
+    all_families: bool = False,
+    engine: Engine = "flow",
+    placement: Placement = "contiguous",
+    progress: Progress = silent,
+    **routing: Unpack[Routing],
+) -> Comparison:
+    """Rank fabrics by a workload's time. With none given, take the usual candidates that fit.
+
+    `gpus` and `keys`, such as `{"server": "a100"}`, apply to every fabric that does not set them itself.
+    """
+    policy = _policy(engine, routing)
+    asked = [one for given in fabrics for one in (given if isinstance(given, list | tuple) else [given])]
+    offered = [*USUAL_CANDIDATES, *FAMILIES] if all_families else [] if asked else list(USUAL_CANDIDATES)
+    if offered and gpus is None:
+        raise InputError("compare needs a GPU count to size its candidates. Give one, such as --gpus 1024.")
+    defaults = {**(keys or {}), **({} if gpus is None else {"gpus": gpus})}
+    built = [load_fabric(fabric, **defaults) for fabric in dict.fromkeys(asked)]
+    required, errors = len(built), {}
+    for name in (name for name in dict.fromkeys(offered) if name not in asked):
+        try:
+            built.append(load_fabric(name, **defaults))
+        except InputError as error:
+            errors[name] = error
+
+    gpus = gpus or min(fabric.gpus for fabric in built)
+    workloads = [load_workload(workload, _large_enough(fabric, gpus), ranks=gpus) for fabric in built]
+    candidates = []
+    for index, found in enumerate(evaluate_all(built, workloads, policy, placement, progress)):
+        if isinstance(found, Candidate):
+            candidates.append(found)
+        elif index < required:
+            raise found
+        else:
+            errors[built[index].name] = found
+    if not candidates:
+        raise errors[built[0].name if built else offered[0]]
+    # Times that differ only by rounding are a tie, which the cheaper fabric wins.
+    candidates.sort(key=lambda candidate: (float(f"{candidate.time_s:.9e}"), candidate.cost_usd))
+    title = "a given schedule" if isinstance(workload, Schedule) else os.fspath(workload)
+    return Comparison(title, gpus, policy, tuple(candidates), {name: str(error) for name, error in errors.items()})
+
+
+def _policy(engine: Engine, routing: Routing) -> Policy:
+    if engine != "flow":
+        raise unknown("engine", engine, ["flow"])
+    return Policy.from_keys(routing)
+
+
+def _large_enough(fabric: Fabric, gpus: int) -> Fabric:
+    if fabric.gpus < gpus:
+        raise InputError(
+            f"{fabric.name} has {fabric.gpus:,} GPUs, fewer than the {gpus:,} compared. Try --gpus {fabric.gpus}."
+        )
+    return fabric

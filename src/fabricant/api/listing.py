@@ -1,0 +1,50 @@
+"""Every name that a spec can use."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from fabricant.base.specs import Spec
+from fabricant.fabric.catalogue import catalogue
+from fabricant.topologies import FAMILIES
+from fabricant.topologies.family import Family
+from fabricant.workloads import WORKLOADS
+from fabricant.workloads.job import Workload
+from fabricant.workloads.model import presets
+
+
+def listing() -> dict[str, Any]:
+    """Families and workloads with their keys and an example each, model presets, and the hardware catalogue."""
+    return {
+        "families": _entries(FAMILIES, Family),
+        "family_keys": _keys(Family),
+        "workloads": _entries(WORKLOADS, Workload),
+        "workload_keys": _keys(Workload),
+        "models": {name: model.parameters for name, model in presets().items()},
+        **catalogue().model_dump(include={"servers", "gpus", "parts"}),
+    }
+
+
+def _entries(specs: Mapping[str, type[Spec]], base: type[Spec]) -> dict[str, Any]:
+    return {
+        name: {
+            "about": inspect.getdoc(spec),
+            "example": spec.example,
+            "keys": {key: meaning for key, meaning in _keys(spec).items() if key not in base.model_fields},
+        }
+        for name, spec in specs.items()
+    }
+
+
+def _keys(spec: type[Spec]) -> dict[str, str]:
+    def meaning(field: Any) -> str:
+        if field.is_required():
+            return f"{field.description}; required"
+        plain = isinstance(field.default, str | int | float)
+        return (
+            f"{field.description}; default: {str(field.default).lower().removesuffix('.0')}"
+            if plain
+            else str(field.description)
+        )
+
+    return {name: meaning(field) for name, field in spec.model_fields.items()}

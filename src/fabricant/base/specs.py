@@ -1,0 +1,79 @@
+"""Typed specs: what `name:key=value,...` becomes."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from fabricant.base import units
+from fabricant.base.errors import InputError, unknown
+
+
+def _items(value: object) -> object:
+    return re.split(r"[x\u00d7/+]", str(value).lower()) if isinstance(value, str | int) else value
+
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_items), Field(min_length=1)]
+Bytes = Annotated[float, BeforeValidator(units.parse_bytes), Field(gt=0, le=1e18)]
+Rate = Annotated[float, BeforeValidator(units.parse_rate), Field(ge=1, le=1e18)]
+Seconds = Annotated[float, BeforeValidator(units.parse_seconds), Field(ge=0, le=1e9)]
+Ratio = Annotated[float, BeforeValidator(units.parse_ratio), Field(ge=1, le=1000)]
+Share = Annotated[float, BeforeValidator(units.parse_share), Field(gt=0, le=1)]
+
+
+def key(default: Any, meaning: str) -> Any:
+    """A spec's key, as `fabricant list` shows it. A default of `...` makes it required."""
+    return Field(default, description=meaning)
+
+
+class Spec(BaseModel):
+    """Named, validated keys. A subclass's docstring is its entry in `fabricant list`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    name: ClassVar[str]
+    example: ClassVar[str]
+    in_place_of: ClassVar[Mapping[str, set[str]]] = {}  # for a key, the others that say the same thing
+
+    @classmethod
+    def with_defaults(cls, keys: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, object]:
+        """The keys, with those defaults that they neither repeat nor stand in place of."""
+        covered = {*keys, *(default for default, others in cls.in_place_of.items() if keys.keys() & others)}
+        return {**keys, **{name: value for name, value in defaults.items() if name not in covered}}
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, object]) -> Self:
+        for given in keys:
+            if given not in cls.model_fields:
+                raise unknown(f"{cls.name} key", given, cls.model_fields)
+        try:
+            return cls.model_validate(keys)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            at, cause = str(problem["loc"][0]) if problem["loc"] else "", problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "missing":
+                cause = f"needs the key '{at}'"
+            elif at:
+                cause = f"cannot take {at}={keys[at]}: {cause[0].lower()}{cause[1:]}"
+            raise InputError(f"{cls.name} {cause}. Example: {cls.example}") from None
+
+
+def key_name(typed: str) -> str:
+    return typed.strip().lower().replace("-", "_")
+
+
+def split_spec(text: str) -> tuple[str, dict[str, object]]:
+    """The name and keys of `name:key=value,...`. A comma that no `key=` follows belongs to the value."""
+    name, _, rest = text.partition(":")
+    keys: dict[str, object] = {}
+    for item in filter(str.strip, re.split(r",(?=\s*[\w-]+\s*=)", rest.strip().removesuffix(","))):
+        given, equals, value = (part.strip() for part in item.partition("="))
+        given = key_name(given)
+        if not equals or not value:
+            raise InputError(f"'{item}' in '{text}' has no value. Write it as key=value.")
+        if given in keys:
+            raise InputError(f"'{text}' gives the key '{given}' twice. Keep one.")
+        keys[given] = value
+    return name.strip().lower(), keys

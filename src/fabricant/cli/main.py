@@ -1,0 +1,206 @@
+"""The `fabricant` command. Commands import what they need when they run, which keeps `--help` quick."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+import fabricant
+from fabricant.base.errors import InputError
+from fabricant.cli.progress import shown_progress
+
+app = App(
+    name="fabricant",
+    help="Which network should this GPU cluster have?",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+)
+
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object.", show_default=False)]
+
+
+@Parameter(name="*", group="Simulation")
+@dataclass(frozen=True)
+class Simulation:
+    """
+    Parameters
+    ----------
+    engine
+        The simulator.
+    lb
+        Load balancing.
+    qps
+        Queue pairs between two GPUs under hashing. Default: one a NIC port.
+    seed
+        For hashes, random traffic and random placement.
+    no_pxn
+        Do not relay over the scale-up domain.
+    same_hash
+        Use one hash at every switch.
+    placement
+        The order in which ranks fill the servers.
+    """
+
+    engine: Literal["flow"] = "flow"
+    lb: Literal["spray", "ecmp"] = "spray"
+    qps: int | None = None
+    seed: int = 0
+    no_pxn: bool = False
+    same_hash: bool = False
+    placement: Literal["contiguous", "random"] = "contiguous"
+
+    def keywords(self) -> dict[str, Any]:
+        keywords = dict(vars(self))
+        return {"pxn": not keywords.pop("no_pxn"), **keywords}
+
+
+_DEFAULTS = Simulation()
+
+
+@app.command(sort_key=0)
+def compare(
+    *fabrics: str,
+    workload: str,
+    gpus: int | None = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    keys: str = "",
+    all_families: Annotated[bool, Parameter(name="--all")] = False,
+    simulation: Simulation = _DEFAULTS,
+    as_json: Json = False,
+) -> None:
+    """Rank fabrics for a workload by time, cost and power.
+
+    Parameters
+    ----------
+    fabrics
+        Specs or files. Default: the usual candidates.
+    workload
+        A spec such as train:model=llama3-70b,tp=8,pp=4, or a file.
+    gpus
+        The size of the cluster.
+    output
+        Write the report to this HTML file.
+    keys
+        Keys for every fabric, such as server=a100,switch=25.6T.
+    all_families
+        Add every family that fits.
+    """
+    from fabricant.base.specs import split_spec
+    from fabricant.report.terminal import show_comparison
+
+    _check_output(output, *fabrics, workload)
+    with shown_progress() as progress:
+        comparison = fabricant.compare(
+            *fabrics,
+            workload=workload,
+            gpus=gpus,
+            keys=split_spec(f"--keys:{keys}")[1],
+            all_families=all_families,
+            progress=progress,
+            **simulation.keywords(),
+        )
+    _print_json(comparison.to_dict()) if as_json else show_comparison(comparison)
+    if output:
+        fabricant.write_report(comparison, output)
+        print(f"\nWrote {output}", file=sys.stderr)
+
+
+@app.command(sort_key=1)
+def describe(fabric: str, /, *, as_json: Json = False) -> None:
+    """Show a fabric's size, structure, parts and cost.
+
+    Parameters
+    ----------
+    fabric
+        A spec such as zcube:gpus=1024, or a file.
+    """
+    from fabricant.report.terminal import show_description
+
+    description = fabricant.describe(fabric)
+    _print_json(description.to_dict()) if as_json else show_description(description)
+
+
+@app.command(sort_key=2)
+def simulate(
+    fabric: str,
+    /,
+    *workloads: str,
+    flows: Path | None = None,
+    seeds: int | None = None,
+    simulation: Simulation = _DEFAULTS,
+    as_json: Json = False,
+) -> None:
+    """Run one or more workloads together on a fabric.
+
+    Parameters
+    ----------
+    fabric
+        A spec such as fat-tree:gpus=1024, or a file.
+    workloads
+        Specs such as allreduce:size=1GiB, or files.
+    flows
+        Write every flow, with its finish time, to this CSV file.
+    seeds
+        Hash seeds to show the spread over. Default: 3, or 1 for a large run.
+    """
+    from fabricant.formats.table import write_table
+    from fabricant.report.terminal import show_result
+
+    _check_output(flows, fabric, *workloads)
+    with shown_progress() as progress:
+        result = fabricant.simulate(fabric, *workloads, seeds=seeds, progress=progress, **simulation.keywords())
+    _print_json(result.to_dict()) if as_json else show_result(result, workloads)
+    if flows:
+        write_table(flows, result.flows())
+
+
+@app.command(sort_key=3)
+def model(model: str, /, *, as_json: Json = False) -> None:
+    """Show what a model's configuration means.
+
+    Parameters
+    ----------
+    model
+        A preset such as llama3-70b, or a Hugging Face config.json.
+    """
+    from fabricant.report.terminal import show_model
+
+    loaded = fabricant.model(model)
+    _print_json(loaded.to_dict()) if as_json else show_model(loaded)
+
+
+@app.command(name="list", sort_key=4)
+def list_names(*, as_json: Json = False) -> None:
+    """Show every family, workload, model and server, with keys and examples."""
+    from fabricant.report.terminal import show_listing
+
+    _print_json(fabricant.listing()) if as_json else show_listing(fabricant.listing())
+
+
+def _check_output(path: Path | None, *names: str) -> None:
+    from fabricant.api.loading import files_named
+    from fabricant.formats.text import check_writable
+
+    if path:
+        check_writable(path, *(file for name in names for file in files_named(name)))
+
+
+def _print_json(facts: dict[str, Any]) -> None:
+    print(json.dumps(facts, indent=2, allow_nan=False))
+    for warning in facts.get("warnings", ()):
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_none")
+    except (InputError, CycloptsError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python must not flush to it again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,145 @@
+"""Runs a Schedule on a fabric at flow level."""
+
+import time
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fabricant.base.arrays import Bools, Floats, Ints, offsets
+from fabricant.base.errors import InputError
+from fabricant.base.progress import Progress, silent
+from fabricant.engines.flow.lowering import Flows, lower
+from fabricant.engines.flow.simulator import NO_ROUTE, FlowSimulator
+from fabricant.engines.run import Run
+from fabricant.fabric.graph import Fabric, Link, Node
+from fabricant.routing.policy import Policy
+from fabricant.routing.router import Router
+from fabricant.traffic.schedule import Op, Schedule, cycle_error
+
+
+def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Progress = silent) -> Run:
+    began = time.thread_time()
+    fabric, operations = router.fabric, len(schedule)
+    if not operations:
+        raise InputError("The schedule is empty. Add a transfer or some compute.")
+    if np.any((schedule.group_gpus < 0) | (schedule.group_gpus >= fabric.gpus)):
+        raise InputError(f"The schedule names a GPU that {fabric.name} lacks. Number them from 0 to {fabric.gpus - 1}.")
+    simulator = FlowSimulator(fabric.arc_goodput_bytes_s)
+    # Counting time from the first start keeps its precision when start times are dates.
+    origin_s = schedule.start_s.min()
+    tasks = _Tasks(schedule, origin_s)
+    fabric_bytes, arc_bytes = np.zeros(operations), np.zeros(len(fabric.arc_tail))
+    nic_s, scale_up_s = tasks.delay_s.copy(), tasks.delay_s.copy()
+
+    for flows in lower(schedule, router, policy, progress):
+        routes, fan = flows.routes, flows.routes.queue_pairs
+        # A route of q queue pairs competes as q flows, each with 1/q of the bytes.
+        numbers = simulator.add_routes(
+            routes.lengths, routes.entry_arc, routes.entry_load * np.repeat(fan, routes.lengths)
+        )
+        tasks.add(flows.operation, numbers[flows.route], flows.pair_bytes / fan[flows.route], flows.latency_s)
+        fabric_bytes += np.bincount(flows.operation, flows.pair_bytes * routes.fabric_pairs[flows.route], operations)
+        route_bytes = np.bincount(flows.route, flows.pair_bytes, len(numbers))
+        arc_bytes += router.arc_loads(
+            routes.entry_arc, routes.entry_load * np.repeat(route_bytes, routes.lengths), policy
+        )
+        for alone_s, arcs in zip((nic_s, scale_up_s), port_arcs(fabric), strict=True):
+            _fill_alone(alone_s, flows, arcs / fabric.arc_goodput_bytes_s)
+
+    first, last, cause = tasks.run(simulator, progress)
+    start_s = simulator.start_s[first]
+    return Run(
+        start_s=start_s + origin_s,
+        duration_s=simulator.finish_s[:operations] - start_s,
+        cause=cause,
+        limiter=simulator.limiter[last],
+        fabric_bytes=fabric_bytes,
+        nic_s=nic_s,
+        scale_up_s=scale_up_s,
+        arc_bytes=arc_bytes,
+        cpu_s=time.thread_time() - began,
+    )
+
+
+def replay(schedule: Schedule, duration_s: Floats) -> Floats:
+    """When each operation would finish if each took the time given."""
+    simulator = FlowSimulator([])
+    simulator.add_tasks(
+        np.full(len(schedule), NO_ROUTE),
+        delay_s=duration_s,
+        start_s=schedule.start_s,
+        before=schedule.before,
+        after=schedule.after,
+        spare=schedule.spare,
+    )
+    simulator.advance()
+    return simulator.finish_s
+
+
+def port_arcs(fabric: Fabric) -> tuple[Bools, Bools]:
+    """Which arcs are a GPU's own way into the fabric, and which are its scale-up links."""
+    near = fabric.link_ends[:, 0]
+    plain_nic = (fabric.node_kind[near] == Node.NIC) & ~fabric.node_forwards[near]
+    return np.repeat(plain_nic | (fabric.link_kind == Link.HOST), 2), np.repeat(fabric.link_kind == Link.SCALE_UP, 2)
+
+
+def _fill_alone(alone_s: Floats, flows: Flows, arc_s_per_byte: Floats) -> None:
+    """Write how long each of the flows' operations would take alone, on arcs that cost so much time a byte."""
+    routes, connection = flows.routes, flows.connection
+    start = offsets(routes.lengths)[offsets(np.bincount(connection))]
+    entry_s = routes.entry_load * arc_s_per_byte[routes.entry_arc]
+    by_connection = csr_array((entry_s, routes.entry_arc.copy(), start), shape=(len(start) - 1, len(arc_s_per_byte)))
+    by_connection.eliminate_zeros()
+    byte_s = by_connection.max(axis=1).toarray().ravel()
+    firsts = np.flatnonzero(np.diff(flows.operation, prepend=-1))
+    sending_s = flows.pair_bytes[firsts] * byte_s[connection[flows.route[firsts]]]
+    alone_s[flows.operation[firsts]] = sending_s + np.minimum.reduceat(flows.latency_s, firsts)
+
+
+class _Tasks:
+    """Task i is operation i. An operation of several flows also gets a gate before them, and waits for them all."""
+
+    def __init__(self, schedule: Schedule, origin_s: float) -> None:
+        self.schedule = schedule
+        self.route = np.full(len(schedule), NO_ROUTE)
+        self.size_bytes = np.zeros(len(schedule))
+        self.delay_s = np.where(schedule.kind == Op.COMPUTE, schedule.duration_s, 0.0)
+        self.start_s = schedule.start_s - origin_s
+        self.owner = np.zeros(0, np.int64)  # the operation of each further task
+
+    def add(self, operation: Ints, route: Ints, size_bytes: Floats, delay_s: Floats) -> None:
+        alone = np.bincount(operation)[operation] == 1
+        for name, values in (("route", route), ("size_bytes", size_bytes), ("delay_s", delay_s)):
+            getattr(self, name)[operation[alone]] = values[alone]
+            if not alone.all():
+                setattr(self, name, np.concatenate([getattr(self, name), values[~alone]]))
+        self.owner = np.concatenate([self.owner, operation[~alone]])
+
+    def run(self, simulator: FlowSimulator, progress: Progress) -> tuple[Ints, Ints, Ints]:
+        """Returns, for each operation, its first task, its last flow, and the operation that released it."""
+        schedule, operations = self.schedule, len(self.schedule)
+        split, flows = np.unique(self.owner), operations + np.arange(len(self.owner))
+        total = operations + len(flows) + len(split)
+        for ends in (schedule.before, schedule.after):
+            if np.any((ends < 0) | (ends >= operations)):
+                raise InputError(f"A dependency names no operation. They are numbered from 0 to {operations - 1}.")
+        first = np.arange(operations)
+        first[split] = np.arange(total - len(split), total)
+        start_s, spare = np.zeros(total), np.zeros(total, np.int64)
+        start_s[first], spare[first] = self.start_s, schedule.spare
+        gates = (0, len(split))
+        simulator.add_tasks(
+            np.pad(self.route, gates, constant_values=NO_ROUTE),
+            np.pad(self.size_bytes, gates),
+            delay_s=np.pad(self.delay_s, gates),
+            start_s=start_s,
+            before=np.concatenate([schedule.before, first[self.owner], flows]),
+            after=np.concatenate([first[schedule.after], flows, self.owner]),
+            spare=spare,
+        )
+        simulator.advance(progress=progress)
+        if not (finished := simulator.finished[:operations]).all():
+            raise cycle_error(schedule, finished)
+        cause, last = simulator.cause, np.arange(operations)
+        last[split] = cause[split]
+        return first, last, cause[first]

@@ -1,0 +1,135 @@
+"""The Fabric: an immutable graph held as arrays."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from fabricant.base.arrays import Array, Bools, Floats, Ints, ints, rank_within
+from fabricant.fabric.catalogue import Gpu
+
+
+class Node(IntEnum):
+    GPU = 0
+    NIC = 1
+    SWITCH = 2
+    SCALE_UP = 3  # a switch inside a scale-up domain
+
+
+class Link(IntEnum):
+    CABLE = 0  # scale-out, between NICs and switches
+    SCALE_UP = 1  # from a GPU to a scale-up switch
+    HOST = 2  # from a GPU to a NIC; as fast as the NIC's ports together
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fabric:
+    """GPUs, NICs, switches and the full-duplex links between them.
+
+    GPUs are the first nodes. Link i has two *arcs*, one each way: arc 2i leaves `link_ends[i, 0]`, and arc 2i + 1
+    comes back. A GPU or a NIC, where a link has one, is its first end.
+    """
+
+    name: str
+    node_kind: Array
+    node_tier: Array  # 1 for the lowest switches, counting up; 0 for other nodes
+    node_forwards: Bools  # switches, and NICs that pass on traffic for others
+    node_capacity_bytes_s: Floats  # all of a switch's ports together, used or not
+    link_ends: Ints
+    link_kind: Array
+    link_rate_bytes_s: Floats
+    link_latency_s: Floats
+    gpu_server: Ints
+    gpu_domain: Ints  # a GPU with no scale-up link is alone in its domain
+    gpu: Gpu | None = None
+    cable_efficiency: float = 1.0  # the share of a link's rate left for payload
+    scale_up_efficiency: float = 1.0
+    given_names: tuple[str, ...] | None = None
+    choices: tuple[str, ...] = ()  # what was chosen or assumed for the user
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __repr__(self) -> str:
+        return f"<Fabric {self.name}: {self.gpus:,} GPUs, {self.switches:,} switches, {self.cables:,} cables>"
+
+    @property
+    def nodes(self) -> int:
+        return len(self.node_kind)
+
+    @property
+    def gpus(self) -> int:
+        return len(self.gpu_server)
+
+    @property
+    def switches(self) -> int:
+        return int(np.count_nonzero(self.node_kind == Node.SWITCH))
+
+    @property
+    def cables(self) -> int:
+        return int(np.count_nonzero(self.link_kind == Link.CABLE))
+
+    @property
+    def arc_tail(self) -> Ints:
+        return self.link_ends.ravel()
+
+    @cached_property
+    def arc_head(self) -> Ints:
+        return self.link_ends[:, ::-1].ravel()
+
+    @cached_property
+    def arc_goodput_bytes_s(self) -> Floats:
+        """What each arc can carry as payload."""
+        efficiency = np.where(self.link_kind == Link.SCALE_UP, self.scale_up_efficiency, self.cable_efficiency)
+        return np.repeat(self.link_rate_bytes_s * efficiency, 2)
+
+    def arcs(self, *kinds: Link) -> Ints:
+        return np.flatnonzero(np.repeat(np.isin(self.link_kind, kinds), 2))
+
+    def cabled_bytes_s(self) -> Floats:
+        """For each node, the rates of its cables added up."""
+        arcs = self.arcs(Link.CABLE)
+        return np.bincount(self.arc_tail[arcs], self.link_rate_bytes_s[arcs // 2], self.nodes).astype(float)
+
+    def gpu_injection_bytes_s(self) -> Floats:
+        """Each GPU's share of the NICs it uses."""
+        gpu, nic = self.link_ends[self.link_kind == Link.HOST].T
+        share = self.cabled_bytes_s()[nic] / np.bincount(nic)[nic]
+        return np.bincount(gpu, share, self.gpus).astype(float)
+
+    def node_name(self, node: int) -> str:
+        if self.given_names:
+            return self.given_names[node]
+        return f"{self.node_role(node).replace(' ', '-').lower()}{self._place_in_role[node]}"
+
+    def node_role(self, node: int) -> str:
+        if self.node_kind[node] != Node.SWITCH:
+            return {Node.GPU: "GPU", Node.NIC: "NIC", Node.SCALE_UP: "scale-up"}[Node(self.node_kind[node])]
+        return self.tier_role(int(self.node_tier[node]))
+
+    def tier_role(self, tier: int) -> str:
+        return self._tier_roles[tier]
+
+    @cached_property
+    def _tier_roles(self) -> dict[int, str]:
+        nic_cables = self.link_ends[(self.link_kind == Link.CABLE) & (self.node_kind[self.link_ends[:, 0]] == Node.NIC)]
+        facing = set(np.unique(self.node_tier[nic_cables[:, 1]]).tolist()) - {0}
+        tiers = range(1, int(self.node_tier.max()) + 1)
+        leaves = {tier: "leaf" if len(facing) == 1 else f"leaf {chr(ord('A') + tier - 1)}" for tier in facing}
+        upper = dict(zip((tier for tier in tiers if tier not in facing), ("spine", "core"), strict=False))
+        return {tier: f"tier {tier} switch" for tier in tiers} | leaves | upper
+
+    @cached_property
+    def _place_in_role(self) -> Ints:
+        return rank_within(ints(self.node_kind) + len(Node) * ints(self.node_tier))
+
+    def arc_name(self, arc: int) -> str:
+        return f"{self.node_name(self.arc_tail[arc])} → {self.node_name(self.arc_head[arc])}"
+
+    def arc_role(self, arc: int) -> str:
+        if self.link_kind[arc // 2] == Link.SCALE_UP:
+            return "scale-up"
+        return f"{self.node_role(self.arc_tail[arc])}-to-{self.node_role(self.arc_head[arc])}"

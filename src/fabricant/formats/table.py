@@ -1,0 +1,146 @@
+"""CSV tables as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fabricant.base.arrays import Bools, Floats
+from fabricant.base.errors import InputError
+from fabricant.formats.text import read_text, write_text
+
+_LINE = "line number"
+_HEADER_WITHIN_LINES = 50
+_GROUPED = r"^[+-]?[1-9]\d{0,2}(\%s\d{3})+"
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    rows: pl.DataFrame  # trimmed text; null where a cell is empty
+    separator: str
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.rows.columns
+
+    def line(self, row: int) -> int:
+        return int(self.rows[_LINE][row])
+
+    def refuse(self, wrong: Bools, column: str, problem: str) -> None:
+        """Raise for the first row that is wrong, if any is."""
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            value = self.rows[column][row]
+            cell = f"{column} is empty. Fill it in" if value is None else f"{column} is '{value}', {problem}"
+            raise InputError(f"{self.path}, line {self.line(row)}: {cell}.")
+
+    def names(self, column: str) -> pl.Series:
+        self.refuse(self.rows[column].is_null().to_numpy(), column, "")
+        return self.rows[column]
+
+    def numbers(self, column: str, with_unit: Callable[[str], float], default: float | None = None) -> Floats:
+        """A column that is not negative. A cell that is no bare number goes to `with_unit`."""
+        if column not in self:
+            return np.full(len(self.rows), default, float)
+        cells = self.rows[column] if default is not None else self.names(column)
+        values = self._bare_numbers(column).to_numpy(writable=True)
+        for cell in cells.filter(np.isnan(values)).drop_nulls().unique(maintain_order=True):
+            holds_it = (cells == cell).fill_null(False).to_numpy()
+            try:
+                values[holds_it] = with_unit(cell)
+            except InputError:
+                self.refuse(holds_it, column, "which is not a number")
+        values[cells.is_null().to_numpy()] = default
+        self.refuse(~((values >= 0) & (values <= 1e18)), column, "and must be from 0 to 1e18")
+        return values
+
+    def _bare_numbers(self, column: str) -> pl.Series:
+        cells = (
+            self.rows[column]
+            .str.replace_all(r"(\d)[\s'\u2019_](\d{3})", "$1$2")
+            .str.replace_all(r"(\d)[\s'\u2019_](\d)", "$1$2")
+        )
+
+        def matches(pattern: str) -> pl.Series:
+            return cells.str.contains(pattern).fill_null(False)
+
+        # 1,000 and 1.000 can be read two ways. Other cells, or a second mark, may show which the file means.
+        shows = {
+            mark: matches(rf"^[+-]?[\d{other}]*\{mark}\d+([eE][+-]?\d+)?$") & ~matches(_GROUPED % mark + "$")
+            | matches(_GROUPED % other + "$") & matches(rf"\{other}.*\{other}")
+            for mark, other in (".,", ",.")
+        }
+        comma, point = shows[","].any(), shows["."].any()
+        if comma and point:
+            self.refuse(shows[","].to_numpy(), column, "but other rows have a decimal point. Write all numbers one way")
+        if not comma and not point:
+            unsure = matches(_GROUPED % "," + "$") | (matches(_GROUPED % "." + "$") & (self.separator == ";"))
+            self.refuse(unsure.to_numpy(), column, "which may have decimals or thousands. Write it without the mark")
+        grouping, decimal = ".," if comma else ",."
+        grouped = matches(_GROUPED % grouping + rf"(\{decimal}\d+)?$")
+        plain = cells.str.replace_all(grouping, "", literal=True).zip_with(grouped, cells)
+        return plain.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str], aliases: Mapping[str, str]) -> Table:
+    """Read the rows under the first line that has the required columns. Columns of other names are ignored."""
+
+    def heading(cell: str) -> str:
+        name = re.sub(r"\W+", "_", cell.lower()).strip("_")
+        return aliases.get(name, name)
+
+    text = io.StringIO(read_text(path), newline=None)
+    for line in range(1, _HEADER_WITHIN_LINES + 1):
+        first = text.readline()[: csv.field_size_limit()]
+        headers = {mark: [heading(cell) for cell in next(csv.reader([first], delimiter=mark), [])] for mark in ",;\t|"}
+        if separator := next((mark for mark, header in headers.items() if set(required) <= set(header)), ""):
+            break
+    else:
+        raise InputError(f"{path} has no header line with the columns {', '.join(required)}. Add one.")
+
+    header, known = headers[separator], (*required, *optional)
+    for name in header:
+        absent = [column for column in known if column not in header]
+        meant = [column for column in absent if column.split("_")[0] in name.split("_")] or get_close_matches(
+            name, absent, 1, 0.8
+        )
+        if name in known and header.count(name) > 1:
+            raise InputError(f"{path}, line {line}: there are two '{name}' columns. Keep one.")
+        if name not in known and meant:
+            raise InputError(
+                f"{path}, line {line}: the column '{name}' is not read. Convert it to '{meant[0]}', or rename it."
+            )
+
+    # One column more than the header catches a stray separator, which would otherwise shift cells unseen.
+    names = [name if name in known else f"column {place + 1}" for place, name in enumerate([*header, ""])]
+    try:
+        rows = pl.read_csv(
+            (separator.join(names) + "\n" + text.read()).encode(),
+            separator=separator,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+        )
+    except pl.exceptions.PolarsError:
+        raise InputError(f"{path} is not valid CSV below line {line}. Look for a quote that is not closed.") from None
+    rows = rows.select(pl.all().str.strip_chars().replace("", None)).with_row_index(_LINE, line + 1)
+    rows = rows.filter(
+        ~pl.all_horizontal(pl.col(names).is_null()) & ~pl.col(names[0]).str.starts_with("#").fill_null(False)
+    )
+    if rows.is_empty():
+        raise InputError(f"{path} has no rows under its header.")
+    table = Table(path, rows, separator)
+    table.refuse(
+        rows[names[-1]].is_not_null().to_numpy(), names[-1], f"beyond the header. Quote any cell with a '{separator}'"
+    )
+    return table
+
+
+def write_table(path: Path, rows: pl.DataFrame) -> None:
+    """Write CSV in which a spreadsheet finds no formula."""
+    write_text(path, rows.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv())

@@ -1,0 +1,218 @@
+"""One workload on several fabrics, each at its best."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fabricant.analysis.explanation import Breakdown
+from fabricant.analysis.result import Result, Traffic
+from fabricant.analysis.tabular import Tabular
+from fabricant.base.errors import InputError
+from fabricant.base.progress import Progress
+from fabricant.base.units import format_rate
+from fabricant.fabric.graph import Fabric, Node
+from fabricant.physical.parts import PartsList, parts_list
+from fabricant.routing.policy import Policy
+from fabricant.routing.router import Router
+from fabricant.workloads.job import Runnable, StepFacts
+from fabricant.workloads.placement import Placement
+
+HASH_SEEDS = 3
+HASH_QUEUE_PAIRS = 4
+CLOSE = 0.01  # a gap in time that is too small to pay for
+_MOST_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is kept of a Result, without its arrays."""
+
+    time_s: float
+    seed_times_s: tuple[float, ...]
+    bound_s: float
+    fabric_bytes: float
+    breakdown: Breakdown | None
+    mfu: float | None
+    bottleneck: str
+    assumptions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    fabric: Fabric
+    parts: PartsList
+    main: Outcome  # under the policy asked for, which is spraying by default
+    hashed: Outcome
+    step: StepFacts | None
+    warnings: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.fabric.name
+
+    @property
+    def time_s(self) -> float:
+        return self.main.time_s
+
+    @property
+    def time_hashed_s(self) -> float:
+        return self.hashed.time_s
+
+    @property
+    def cost_usd(self) -> float:
+        return self.parts.cost_usd
+
+    @property
+    def power_w(self) -> float:
+        return self.parts.power_w
+
+    @property
+    def assumptions(self) -> list[str]:
+        hashed_only = (note for note in self.hashed.assumptions if note not in self.main.assumptions)
+        # The two runs may differ in rank order as well as in policy.
+        hashed = (
+            note if note.startswith("Hashing") else f"Under hashing, {note[0].lower()}{note[1:]}"
+            for note in hashed_only
+        )
+        return [*self.main.assumptions, *hashed, *self.parts.assumptions]
+
+    def row(self) -> dict[str, Any]:
+        figures = {name: getattr(self, name) for name in ("name", "time_s", "time_hashed_s", "cost_usd", "power_w")}
+        counts = {"switches": self.fabric.switches, "links": self.fabric.cables, "optics": self.parts.quantity("optic")}
+        return figures | counts
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
+    workload: str
+    gpus: int
+    policy: Policy
+    fabrics: tuple[Candidate, ...]  # fastest first
+    left_out: dict[str, str]  # with the reason for each
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def best_buy(self, *, hashed: bool = False) -> Candidate:
+        """The cheapest fabric among those that are close to the fastest."""
+        times_s = [(candidate.hashed if hashed else candidate.main).time_s for candidate in self.fabrics]
+        close = [c for c, time_s in zip(self.fabrics, times_s, strict=True) if time_s <= min(times_s) * (1 + CLOSE)]
+        return min(close, key=lambda candidate: candidate.cost_usd)
+
+    @property
+    def assumptions(self) -> list[str]:
+        """Those that hold for every fabric."""
+        first, *others = (candidate.assumptions for candidate in self.fabrics)
+        seeds = (
+            f"A hashed time is the median over hash seeds {self.policy.seed} to {self.policy.seed + HASH_SEEDS - 1}."
+        )
+        return [*(note for note in first if all(note in notes for notes in others)), seeds]
+
+    def own_assumptions(self, candidate: Candidate) -> list[str]:
+        shared = self.assumptions
+        return [note for note in candidate.assumptions if note not in shared]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong with the workload, and what could not be held equal."""
+        found = list(dict.fromkeys(warning for candidate in self.fabrics for warning in candidate.warnings))
+        traits = [_traits(candidate.fabric) for candidate in self.fabrics]
+        for trait in traits[0]:
+            if len({each[trait] for each in traits}) > 1:
+                values = (f"{c.name} has {each[trait]}" for c, each in zip(self.fabrics, traits, strict=True))
+                found.append(f"The fabrics differ in {trait}: {'; '.join(values)}.")
+        return found
+
+    def table(self) -> pl.DataFrame:
+        return pl.DataFrame([candidate.row() for candidate in self.fabrics])
+
+    def to_dict(self) -> dict[str, Any]:
+        def details(outcome: Outcome) -> dict[str, Any]:
+            return {name: value for name, value in asdict(outcome).items() if name != "assumptions"}
+
+        fabrics = [
+            c.row() | details(c.main) | {"hashed": details(c.hashed), "assumptions": self.own_assumptions(c)}
+            for c in self.fabrics
+        ]
+        return {"fabrics": fabrics, "best_buy": self.best_buy().name} | self._pick(
+            "workload gpus left_out warnings assumptions"
+        )
+
+
+def _traits(fabric: Fabric) -> dict[str, str]:
+    """What a fair comparison holds equal."""
+    silicon = np.maximum(fabric.node_capacity_bytes_s, fabric.cabled_bytes_s())[fabric.node_kind == Node.SWITCH]
+    return {
+        "GPU count": f"{fabric.gpus:,}",
+        "GPU type": fabric.gpu.title if fabric.gpu else "none",
+        "bandwidth for each GPU": format_rate(float(np.median(fabric.gpu_injection_bytes_s()))),
+        "scale-up domain": f"{np.bincount(fabric.gpu_domain).max()} GPUs",
+        "switch size": format_rate(silicon.max(initial=0)),
+    }
+
+
+def evaluate_all(
+    fabrics: Sequence[Fabric], workloads: Sequence[Runnable], policy: Policy, placement: Placement, progress: Progress
+) -> list[Candidate | InputError]:
+    """Each fabric with its workload, in parallel. A fabric that cannot run it gives its error."""
+    cancelled = threading.Event()
+
+    def stop_if_cancelled(stage: str, share: float) -> None:
+        if cancelled.is_set():
+            raise InterruptedError
+
+    def attempt(fabric: Fabric, workload: Runnable) -> Candidate | InputError:
+        try:
+            return _evaluate(fabric, workload, policy, placement, stop_if_cancelled)
+        except InputError as error:
+            return error
+
+    found: list[Candidate | InputError] = []
+    with ThreadPoolExecutor(min(_MOST_WORKERS, os.cpu_count() or 1)) as pool:
+        try:
+            progress("Comparing", 0)
+            for candidate in pool.map(attempt, fabrics, workloads):
+                found.append(candidate)
+                progress("Comparing", len(found) / len(fabrics))
+        finally:
+            cancelled.set()
+    return found
+
+
+def _evaluate(
+    fabric: Fabric, workload: Runnable, policy: Policy, placement: Placement, progress: Progress
+) -> Candidate:
+    progress("Routing", 0)
+    router = Router(fabric)
+    hashing = policy.model_copy(update={"lb": "ecmp", "qps": policy.qps or HASH_QUEUE_PAIRS})
+    main: Outcome | None = None
+    hashed: Outcome | None = None
+    for layout in workload.layouts():
+        traffic = Traffic.of(router, [layout], placement, policy.seed)
+        main = _better(main, [traffic.run(policy, progress)])
+        hashed = _better(hashed, [traffic.run(hashing.with_seed(policy.seed + n), progress) for n in range(HASH_SEEDS)])
+    assert main and hashed
+    return Candidate(fabric, parts_list(fabric), main, hashed, traffic.jobs[0].step, traffic.jobs[0].warnings)
+
+
+def _better(best: Outcome | None, draws: list[Result]) -> Outcome:
+    """The outcome of the median draw, unless the best so far is as fast."""
+    median = sorted(draws, key=lambda result: result.time_s)[len(draws) // 2]
+    if best and best.time_s <= median.time_s * (1 + 1e-9):
+        return best
+    return Outcome(
+        median.time_s,
+        tuple(result.time_s for result in draws),
+        median.bound_s,
+        median.fabric_bytes,
+        median.breakdown,
+        median.mfu,
+        median.bottleneck,
+        median.assumptions,
+    )

@@ -1,0 +1,97 @@
+"""Plotly figures of a comparison. Colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+from dataclasses import astuple
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+
+from fabricant.base.units import format_usd
+from fabricant.planning.comparison import Comparison
+from fabricant.report.wording import modes
+
+_PARTS = {
+    "Compute": "#c3cad3",
+    "Pipeline bubble": "#7c8794",
+    "Exposed TP": "#56b4e9",
+    "Exposed PP": "#009e73",
+    "Exposed DP": "#d55e00",
+}
+_FABRIC_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#3b4450")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "hexagon", "star", "triangle-down", "pentagon")
+
+
+def _figure(height: int, **layout: Any) -> Any:
+    return go.Figure(
+        layout={
+            "template": "plotly_white",
+            "height": height,
+            "font": {"family": "Inter, system-ui, sans-serif", "size": 13, "color": "#1d2530"},
+            "margin": {"l": 10, "r": 20, "t": 10, "b": 10},
+            **layout,
+        }
+    )
+
+
+def _time_axis(comparison: Comparison) -> tuple[str, float]:
+    """The axis's title, and the seconds in its unit."""
+    fastest = comparison.fabrics[0]
+    unit, unit_s = ("s", 1.0) if fastest.time_s >= 0.5 else ("ms", 1e-3) if fastest.time_s >= 5e-4 else ("µs", 1e-6)
+    return f"{'Step time' if fastest.step else 'Time'} ({unit})", unit_s
+
+
+def time_figure(comparison: Comparison) -> Any:
+    """Each fabric's time, sprayed and hashed. A training step is split into its parts."""
+    title, unit_s = _time_axis(comparison)
+    bars = [(c.name, mode, outcome) for c in comparison.fabrics for mode, outcome in modes(comparison, c)]
+    places = [index // 2 * 2.6 + index % 2 for index in range(len(bars))]
+    labels = [
+        f"<b>{escape(name)}</b>  {mode.lower()}" if n % 2 == 0 else mode.lower()
+        for n, (name, mode, _) in enumerate(bars)
+    ]
+    figure = _figure(
+        110 + 58 * len(comparison.fabrics),
+        barmode="stack",
+        xaxis={"title": title, "automargin": True},
+        yaxis={"tickvals": places, "ticktext": labels, "autorange": "reversed", "automargin": True, "showgrid": False},
+        legend={"orientation": "h", "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+    )
+    figure.update_yaxes(zeroline=False, ticksuffix=" ")
+    rows = [astuple(outcome.breakdown) if outcome.breakdown else (outcome.time_s,) for *_, outcome in bars]
+    parts = _PARTS if len(rows[0]) > 1 else {"Time": _FABRIC_COLOURS[0]}
+    for (part, colour), column in zip(parts.items(), zip(*rows, strict=True), strict=True):
+        values = [time_s / unit_s for time_s in column]
+        figure.add_bar(
+            name=part, x=values, y=places, orientation="h", width=0.88, marker_color=colour, hovertemplate="%{x:.4g}"
+        )
+    return figure
+
+
+def cost_figure(comparison: Comparison) -> Any:
+    """Cost against time. A line joins each fabric's sprayed time (filled) to its hashed time (open)."""
+    title, unit_s = _time_axis(comparison)
+    times_s = [time_s for c in comparison.fabrics for time_s in (c.time_s, c.time_hashed_s)]
+    wide = max(times_s) > 10 * min(times_s) > 0
+    figure = _figure(
+        420,
+        xaxis={"title": "Network cost", "tickprefix": "$", "tickformat": "~s", "automargin": True},
+        yaxis={"title": title, "automargin": True, "type": "log" if wide else "linear"},
+    )
+    for index, candidate in enumerate(comparison.fabrics):
+        colour, symbol = _FABRIC_COLOURS[index % len(_FABRIC_COLOURS)], _SYMBOLS[index % len(_SYMBOLS)]
+        figure.add_scatter(
+            name=escape(candidate.name),
+            x=[candidate.cost_usd] * 2,
+            y=[candidate.time_s / unit_s, candidate.time_hashed_s / unit_s],
+            text=[f"{mode}, {format_usd(candidate.cost_usd)}" for mode, _ in modes(comparison, candidate)],
+            mode="lines+markers",
+            line={"color": colour, "width": 1},
+            marker={
+                "size": 13,
+                "symbol": [symbol, f"{symbol}-open"],
+                "color": colour,
+                "line": {"width": 1.5, "color": colour},
+            },
+            hovertemplate="%{text}: %{y:.4g}",
+        )
+    return figure

@@ -1,0 +1,180 @@
+"""Answers as text for a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+
+from fabricant.analysis.description import Description
+from fabricant.analysis.result import Result
+from fabricant.base.units import format_bytes, format_count, format_rate, format_seconds, format_usd, format_watts
+from fabricant.planning.comparison import Comparison
+from fabricant.report import wording
+from fabricant.workloads.model import Model
+
+_WIDEST = 110
+
+
+class _Screen:
+    """Markup is off, so that users' names print as they are."""
+
+    def __init__(self) -> None:
+        self.console = Console(markup=False, emoji=False, highlight=False)
+        self.width = min(self.console.width, _WIDEST) if self.console.is_terminal else _WIDEST
+        self.console.width = self.width
+
+    def heading(self, text: str, gap: bool = True) -> None:
+        self.console.print("\n" * gap + text, style="bold")
+
+    def facts(self, facts: Mapping[str, object]) -> None:
+        grid = Table.grid(padding=(0, 2))
+        grid.add_column(style="dim", no_wrap=True)
+        grid.add_column(overflow="fold")
+        for name, value in facts.items():
+            if value:
+                grid.add_row(name, str(value))
+        self.console.print(Padding.indent(grid, 2))
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: Sequence[int] = (0,)) -> None:
+        """A table wider than the screen runs over, as a figure cut short would mislead."""
+        table = Table(box=None, header_style="dim", pad_edge=False)
+        for place, heading in enumerate(headings):
+            table.add_column(heading, justify="left" if place in text_columns else "right", no_wrap=True)
+        for row in rows:
+            table.add_row(*row)
+        self.console.width = 10_000
+        self.console.print(Padding.indent(table, 2))
+        self.console.width = self.width
+
+    def notes(self, title: str, notes: Sequence[str]) -> None:
+        if notes:
+            self.heading(title)
+            grid = Table.grid(padding=(0, 1))
+            grid.add_column()
+            grid.add_column(overflow="fold")
+            for note in notes:
+                grid.add_row("-", note)
+            self.console.print(Padding.indent(grid, 2))
+
+
+def show_comparison(comparison: Comparison) -> None:
+    screen = _Screen()
+    screen.heading(f"{comparison.workload} on {comparison.gpus:,} GPUs, fastest first", gap=False)
+    screen.table(*wording.ranking(comparison))
+    screen.console.print("\n" + " ".join(wording.verdict(comparison)))
+    screen.notes("Warnings", comparison.warnings)
+    screen.notes("Left out", [f"{name}: {reason}" for name, reason in comparison.left_out.items()])
+    own = (f"{c.name}: {' '.join(notes)}" for c in comparison.fabrics if (notes := comparison.own_assumptions(c)))
+    screen.notes("Assumed", [*comparison.assumptions, *own])
+
+
+def show_description(description: Description) -> None:
+    screen, bound, path = _Screen(), description.allgather_bound_gbytes_s, description.mean_path_links
+    roles = ", ".join(f"{count:,} {role}" for role, count in description.switches_by_role.items())
+    screen.heading(description.fabric.name, gap=False)
+    screen.facts(
+        {
+            "GPUs": f"{description.gpus:,}",
+            "Switches": f"{description.switches:,} ({roles})" if roles else "0",
+            "Cables": f"{description.links:,}",
+            "Mean path": "none: not every pair of GPUs is joined by cables" if path is None else f"{path:.5f} links",
+            "All-gather bound": bound is not None and f"{bound:,.1f} GB/s",
+            "Cost": f"{format_usd(description.cost_usd)} ({format_usd(description.cost_usd / description.gpus)} a GPU)",
+            "Power": format_watts(description.power_w),
+        }
+    )
+    screen.heading("Parts")
+    rows = (
+        (
+            line.part.name,
+            f"{line.quantity:,}",
+            *map(format_usd, (line.part.usd, line.cost_usd)),
+            format_watts(line.power_w),
+            f"{line.part.basis}, {line.part.date}",
+        )
+        for line in description.parts.lines
+    )
+    screen.table(("Part", "Quantity", "Each", "Cost", "Power", "Price basis"), rows, text_columns=(0, 5))
+    screen.notes("Assumed", description.assumptions)
+
+
+def show_result(result: Result, workloads: Sequence[str]) -> None:
+    screen, step, breakdown = _Screen(), result.step, result.breakdown
+    screen.heading(f"{' and '.join(workloads)} on {result.fabric.name}", gap=False)
+    facts: dict[str, object] = {"Step time" if step else "Time": format_seconds(result.time_s)}
+    if result.policy.hashed:
+        many = len(result.seed_times_s) > 1
+        facts["Hash spread"] = wording.spread(result.seed_times_s) if many else "one draw; --seeds 3 shows the spread"
+    if len(workloads) > 1:
+        facts["Each workload"] = ", ".join(map(format_seconds, result.workload_times_s))
+    if step and breakdown:
+        parts = zip(wording.BREAKDOWN_PARTS, wording.breakdown_cells(breakdown), strict=True)
+        facts["Split"] = ", ".join(f"{part} {cell}" for part, cell in parts)
+        facts["Throughput"] = f"{result.tokens_s:,.0f} tokens/s, MFU {result.mfu:.1%}"
+    elif result.busbw_gbytes_s is not None:
+        facts["Bus bandwidth"] = f"{result.busbw_gbytes_s:,.4g} GB/s"
+    else:
+        facts["Flow times"] = ", ".join(f"{name} {format_seconds(time_s)}" for name, time_s in result.fct_s.items())
+    distance = wording.gap(result.time_s, result.bound_s).replace("best", "on it")
+    facts |= {
+        "Bound": f"{format_seconds(result.bound_s)} with perfect switches (this run: {distance})",
+        "Fabric traffic": format_bytes(result.fabric_bytes),
+        "Bottleneck": result.bottleneck,
+        "Seed": str(result.policy.seed),
+    }
+    screen.facts(facts)
+    screen.notes("Warnings", result.warnings)
+    screen.notes("Assumed", result.assumptions)
+
+
+def show_model(model: Model) -> None:
+    screen, experts, latent = _Screen(), model.experts, model.latent
+    kind = (
+        f"latent, of rank {latent.kv_rank}"
+        if latent
+        else f"{model.kv_heads} for keys and values, each {model.head_dim} wide"
+    )
+    screen.heading(model.name, gap=False)
+    screen.facts(
+        {
+            "Parameters": f"{format_count(model.parameters)} ({model.parameters:,})",
+            "Active": f"{format_count(model.active_parameters)} for each token",
+            "KV cache": f"{model.kv_bytes_per_token:,} bytes a token, in 16 bits",
+            "Layers": f"{model.layers}, {model.hidden:,} wide",
+            "Attention": f"{model.heads} heads; {kind}",
+            "Feed-forward": f"{model.feed_forward:,} wide{', gated' * model.gated}",
+            "Experts": experts
+            and f"{experts.per_token} of {experts.routed}, each {experts.width:,} wide, in {experts.layers} layers",
+            "Vocabulary": f"{model.vocab:,}{', tied to the output' * model.tied}",
+        }
+    )
+    screen.notes("Assumed", model.guesses)
+
+
+def show_listing(listing: Mapping[str, Any]) -> None:
+    screen = _Screen()
+    for kind, one in (("families", "family"), ("workloads", "workload")):
+        screen.heading(f"Every {one} takes", gap=kind != "families")
+        screen.facts(listing[f"{one}_keys"])
+        for name, entry in listing[kind].items():
+            screen.heading(f"{name}: {entry['about']}")
+            screen.facts({"Example": entry["example"], **entry["keys"]})
+    screen.heading("Models")
+    screen.facts({name: f"{format_count(count)} parameters" for name, count in listing["models"].items()})
+    screen.heading("Servers")
+    screen.facts(
+        {
+            name: f"{server['gpus']} x {listing['gpus'][server['gpu']]['title'] if server['gpu'] else 'plain endpoint'}, "
+            f"{format_rate(server['nic_bytes_s'])} of NIC each"
+            for name, server in listing["servers"].items()
+        }
+    )
+    screen.heading("Parts")
+    screen.facts(
+        {
+            part["name"]: f"{format_usd(part['usd'])} ({part['basis']}, {part['date']}). {part['source']}"
+            for part in listing["parts"]
+        }
+    )

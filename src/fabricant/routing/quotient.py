@@ -1,0 +1,40 @@
+"""Symmetry found by colour refinement, which needs no knowledge of a fabric's family."""
+
+import numpy as np
+
+from fabricant.base.arrays import Array, Ints, ints
+
+
+def labels(*columns: Array) -> Ints:
+    """One small number for each distinct row of the columns, in the rows' sorted order."""
+    order = np.lexsort(columns[::-1])
+    differs = np.zeros(len(order), bool)
+    for column in columns:
+        differs[1:] |= column[order][1:] != column[order][:-1]
+    label = np.empty(len(order), np.int64)
+    label[order] = np.cumsum(differs)
+    return label
+
+
+def neighbourhoods(colour: Ints, tail: Ints, head: Ints, arc_class: Ints | int = 0) -> Array:
+    """A 64-bit digest, for each node, of how many arcs of each class it has to each colour."""
+    digest = np.zeros(len(colour), np.uint64)
+    np.add.at(digest, tail, _scramble(_scramble(colour)[head] + np.asarray(arc_class, np.uint64)))
+    return digest
+
+
+def refine(colour: Ints, tail: Ints, head: Ints, arc_class: Ints) -> Ints:
+    """Split colours until nodes of one colour have equal neighbourhoods: the coarsest equitable partition."""
+    colour = labels(colour)
+    while True:
+        finer = labels(colour, neighbourhoods(colour, tail, head, arc_class))
+        if np.array_equal(finer, colour):
+            return colour
+        colour = finer
+
+
+def _scramble(values: Array) -> Array:
+    mixed = ints(values).view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed

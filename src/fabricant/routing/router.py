@@ -1,0 +1,118 @@
+"""Routes traffic on any fabric."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fabricant.base.arrays import Array, Floats, Ints, grown, ints, records
+from fabricant.base.errors import InputError
+from fabricant.base.progress import Progress, silent
+from fabricant.fabric.graph import Fabric
+from fabricant.routing import kernel
+from fabricant.routing.kernel import Demand
+from fabricant.routing.policy import Policy
+from fabricant.routing.tables import MOST_PORTS, routing_tables
+
+MOST_ENTRIES = 200_000_000
+_PAIRS_BETWEEN_PAUSES = 500_000
+
+
+@dataclass(frozen=True)
+class Routes:
+    """Where routes go when each of their pairs sends one byte. The entries lie route after route."""
+
+    lengths: Ints
+    entry_arc: Array  # under spraying, an arc stands for its whole bundle
+    entry_load: Floats
+    queue_pairs: Ints  # how many flows compete for each pair
+    fabric_pairs: Ints  # pairs that leave their scale-up domain
+    mean_latency_s: Floats
+    max_latency_s: Floats
+
+
+class Router:
+    """Holds a fabric's tables, which serve every policy and thread."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        self.tables = routing_tables(fabric)
+
+    def queue_pairs(self, source: Ints, target: Ints, policy: Policy) -> Ints:
+        """Into how many independent flows each transfer splits."""
+        ports, domain = np.diff(self.tables.port_start), self.fabric.gpu_domain
+        most = policy.qps or np.maximum(1, np.maximum(ports[source], ports[target]))
+        return np.where(policy.hashed & (domain[source] != domain[target]), most, 1)
+
+    def arc_loads(self, entry_arc: Array, entry_bytes: Floats, policy: Policy) -> Floats:
+        """The bytes on every arc, with bundles unfolded."""
+        loads = np.bincount(entry_arc, entry_bytes, len(self.tables.stand_in)).astype(float)
+        return loads if policy.hashed else loads[self.tables.stand_in]
+
+    def route(self, demand: Demand, policy: Policy, progress: Progress = silent) -> Routes:
+        settings = kernel.Settings(policy.hashed, policy.qps or 0, policy.seed, policy.pxn, policy.same_hash)
+        demand = Demand(*(np.array(column, np.int64) for column in demand[:-1]), all_pairs=demand.all_pairs)  # type: ignore[misc]
+        work, routes = self._workspace(), records(len(demand.connection), kernel.ROUTE)
+        cursor = work.cursor[0]
+        arc, load = np.zeros(4 * len(routes), np.uint32), np.zeros(4 * len(routes))
+        while status := kernel.route_pairs(
+            self.tables, work, settings, demand, routes, arc, load, _PAIRS_BETWEEN_PAUSES
+        ):
+            if status == kernel.CUT_OFF:
+                raise self._cut_off(int(cursor["bad_source"]), int(cursor["bad_target"]), policy)
+            if status == kernel.NEEDS_ROOM:
+                needed = cursor["entries"] + cursor["touched"]
+                if needed > MOST_ENTRIES:
+                    raise InputError(
+                        f"These flows cross more than {MOST_ENTRIES:,} links in all, which is the limit. "
+                        "Use fewer flows or fewer queue pairs."
+                    )
+                arc, load = grown(arc, needed), grown(load, needed)
+            else:
+                progress("Routing", (demand.start[cursor["route"]] + cursor["pair"]) / len(demand.source))
+        return Routes(
+            lengths=np.diff(routes["end"], prepend=0),
+            entry_arc=arc[: cursor["entries"]],
+            entry_load=load[: cursor["entries"]],
+            queue_pairs=np.maximum(1, routes["queue_pairs"]),
+            fabric_pairs=ints(routes["fabric_pairs"]),
+            mean_latency_s=routes["latency_sum_s"] / np.maximum(1, routes["pairs"]),
+            max_latency_s=np.array(routes["latency_max_s"]),
+        )
+
+    def _workspace(self) -> kernel.Workspace:
+        arcs, colours, side = len(self.tables.arc_head), len(self.tables.bundle_start) - 1, MOST_PORTS + 1
+        next_hops: Any = records(kernel.WAYS * colours, kernel.NEXT_HOPS).reshape(kernel.WAYS, colours)
+        next_hops["target"] = -1
+        matchings = records(3, kernel.MATCHING)
+        matchings["sources"] = -1
+        return kernel.Workspace(
+            cursor=records(1, kernel.CURSOR),
+            load=np.zeros(arcs),
+            touched=np.zeros(arcs, np.int64),
+            matchings=matchings,
+            lanes=records(3 * MOST_PORTS**2, kernel.LANE).reshape(3, -1),
+            problem=np.zeros((3, side, side)),
+            sent=np.zeros((side, side)),
+            reach=np.zeros((2, side)),
+            via=np.zeros((2, side), np.int64),
+            next_hops=next_hops,
+            next_bundles=np.zeros((kernel.WAYS, len(self.tables.bundles)), np.uint32),
+            wave=records(colours, kernel.WAVE),
+            wave_order=np.zeros(colours, np.int64),
+        )
+
+    def _cut_off(self, source: int, target: int, policy: Policy) -> InputError:
+        fabric, shares_domain = self.fabric, np.bincount(self.fabric.gpu_domain)[self.fabric.gpu_domain] > 1
+        cause = "no path through the switches joins them. Add a cable between their switches"
+        if fabric.gpu_domain[source] == fabric.gpu_domain[target]:
+            cause = "they are in one scale-up domain but share no scale-up switch. Cable them to a common one"
+        elif not policy.pxn and shares_domain[source]:
+            cause = "their NICs are on separate networks. Leave PXN on, so that traffic can change rail in the server"
+        elif np.count_nonzero(fabric.gpu_server == fabric.gpu_server[source]) > 1 and not shares_domain[source]:
+            cause = (
+                "their NICs are on separate networks, with no scale-up domain to change rail in. Give the servers one"
+            )
+        return InputError(
+            f"{fabric.node_name(target)} is cut off from {fabric.node_name(source)} in {fabric.name}: {cause}."
+        )

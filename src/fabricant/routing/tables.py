@@ -1,0 +1,123 @@
+"""What routing needs to know of a fabric: each GPU's ports, the switches folded by symmetry, and their distances.
+
+Every switch that has a GPU on it gets a colour of its own, and the other switches share colours where refinement cannot
+tell them apart. A *bundle* is all arcs of one rate and latency from one colour to another. Distances between coloured
+switches are those of the real graph, and even spraying loads a bundle's arcs equally, so one arc can stand for them all.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabricant.base.arrays import Array, Floats, Ints, grouped, ints, ragged, rank_within, records
+from fabricant.base.errors import InputError
+from fabricant.fabric.graph import Fabric, Link, Node
+from fabricant.routing.distances import adjacency, distance_table
+from fabricant.routing.quotient import labels, refine
+
+MOST_PORTS = 64
+MOST_DISTANCES = 2 * 10**9
+
+
+class Tables(NamedTuple):
+    port_start: Ints  # row g has GPU g's scale-out ports, and row gpus + g its scale-up ports
+    ports: Any
+    gpu_domain: Ints
+    gpu_slot: Ints  # the GPU's place in its domain
+    domain_start: Ints
+    domain_gpus: Ints
+    node_colour: Ints  # -1 for a node that does not forward
+    node_first_arc: Ints
+    arcs: Ints  # each forwarding node's arcs, bundle after bundle
+    arc_head: Ints
+    bundle_start: Ints  # by colour
+    bundles: Any
+    distance: Array  # from the colour of a switch with GPUs on it to any colour
+    stand_in: Ints  # for each arc, the one that stands for its bundle
+
+
+_PORT = "arc:i8 node:i8 colour:i8 rate:f8 latency_s:f8"
+# `fan` of the bundle's `size` arcs leave each switch, from place `skip` in that switch's list.
+_BUNDLE = "to:i4 fan:i4 skip:i4 size:i4 arc:i8 latency_s:f8"
+
+
+def routing_tables(fabric: Fabric) -> Tables:
+    tail, head = fabric.arc_tail, fabric.arc_head
+    owner, port_arcs = _port_arcs(fabric)
+    port_start, order = grouped(owner, 2 * fabric.gpus)
+    if np.diff(port_start).max() > MOST_PORTS:
+        raise InputError(f"A GPU has {np.diff(port_start).max()} ports, and the limit is {MOST_PORTS}.")
+
+    forwarders = np.flatnonzero(fabric.node_forwards)
+    place = np.cumsum(fabric.node_forwards) - 1
+    access = np.unique(head[port_arcs[owner < fabric.gpus]])
+    arcs = np.flatnonzero(fabric.node_forwards[tail] & fabric.node_forwards[head])
+    arc_class = labels(fabric.link_rate_bytes_s[arcs // 2], fabric.link_latency_s[arcs // 2])
+    seed = np.full(len(forwarders), len(access))
+    seed[place[access]] = np.arange(len(access))
+    colour = np.full(fabric.nodes, -1)
+    colour[forwarders] = refine(seed, place[tail[arcs]], place[head[arcs]], arc_class)
+    colours = int(colour.max()) + 1
+    if len(access) * colours > MOST_DISTANCES:
+        raise InputError(
+            f"Routing between {len(access):,} switches with GPUs on them needs more than {MOST_DISTANCES:,} "
+            "distances, which is the limit. Use larger switches or fewer GPUs."
+        )
+
+    bundle = labels((colour[tail[arcs]] * colours + colour[head[arcs]]) * (arc_class.max(initial=0) + 1) + arc_class)
+    by_node = np.argsort(tail[arcs] * len(arcs) + bundle, kind="stable")
+    arcs, bundle = arcs[by_node], bundle[by_node]
+    node_first_arc = np.searchsorted(tail[arcs], np.arange(fabric.nodes))
+    _, first, size = np.unique(bundle, return_index=True, return_counts=True)
+    leader = arcs[first]
+    source = colour[tail[leader]]
+    bundles = records(len(first), _BUNDLE)
+    bundles["to"], bundles["arc"], bundles["size"] = colour[head[leader]], leader, size
+    bundles["fan"] = size // np.bincount(colour[forwarders])[source]
+    bundles["skip"], bundles["latency_s"] = first - node_first_arc[tail[leader]], fabric.link_latency_s[leader // 2]
+    stand_in = np.arange(len(tail))
+    stand_in[arcs] = leader[bundle]
+
+    domain_start, domain_gpus = grouped(fabric.gpu_domain, int(fabric.gpu_domain.max()) + 1)
+    return Tables(
+        port_start=port_start,
+        ports=_ports(fabric, port_arcs[order], colour),
+        gpu_domain=fabric.gpu_domain.copy(),
+        gpu_slot=rank_within(fabric.gpu_domain),
+        domain_start=domain_start,
+        domain_gpus=domain_gpus,
+        node_colour=colour,
+        node_first_arc=node_first_arc,
+        arcs=arcs,
+        arc_head=head.copy(),
+        bundle_start=np.searchsorted(source, np.arange(colours + 1)),
+        bundles=bundles,
+        distance=distance_table(adjacency(colours, source, ints(bundles["to"])), np.arange(len(access))),
+        stand_in=stand_in,
+    )
+
+
+def _port_arcs(fabric: Fabric) -> tuple[Ints, Ints]:
+    """The arcs by which traffic leaves each GPU, with their rows. A forwarding NIC is its GPU's first switch."""
+    host = 2 * np.flatnonzero(fabric.link_kind == Link.HOST)
+    relays = fabric.node_forwards[fabric.arc_head[host]]
+    gpu, nic = fabric.arc_tail[host[~relays]], fabric.arc_head[host[~relays]]
+    cables = fabric.arcs(Link.CABLE)
+    cables = cables[
+        (fabric.node_kind[fabric.arc_tail[cables]] == Node.NIC) & fabric.node_forwards[fabric.arc_head[cables]]
+    ]
+    cable_start, order = grouped(fabric.arc_tail[cables], fabric.nodes)
+    user, port = ragged(np.diff(cable_start)[nic])
+    scale_up = 2 * np.flatnonzero(fabric.link_kind == Link.SCALE_UP)
+    return (
+        np.concatenate([gpu[user], fabric.arc_tail[host[relays]], fabric.gpus + fabric.arc_tail[scale_up]]),
+        np.concatenate([cables[order][cable_start[nic[user]] + port], host[relays], scale_up]),
+    )
+
+
+def _ports(fabric: Fabric, arcs: Ints, colour: Ints) -> Any:
+    ports = records(len(arcs), _PORT)
+    rate: Floats = fabric.link_rate_bytes_s[arcs // 2]
+    ports["arc"], ports["node"], ports["colour"] = arcs, fabric.arc_head[arcs], colour[fabric.arc_head[arcs]]
+    ports["rate"], ports["latency_s"] = rate, fabric.link_latency_s[arcs // 2]
+    return ports

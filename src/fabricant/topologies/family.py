@@ -1,0 +1,127 @@
+"""What all families share: their keys, the choice of radix, and the refusal of sizes that do not fit."""
+
+from abc import abstractmethod
+from bisect import bisect_left
+from typing import Annotated, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from fabricant.base.errors import InputError
+from fabricant.base.specs import Rate, Spec, key
+from fabricant.base.units import format_rate
+from fabricant.fabric.catalogue import catalogue
+from fabricant.fabric.graph import Fabric
+from fabricant.topologies.cluster import Cluster, Servers
+
+MOST_GPUS = 2**20
+DEFAULT_SWITCH_BYTES_S = 51.2e12 / 8
+
+Size = Annotated[int, Field(ge=1, le=MOST_GPUS)]
+
+
+class Silicon(NamedTuple):
+    """A switch chip, seen as ports of the rate that faces the GPUs."""
+
+    radix: int
+    port_bytes_s: float
+
+    @property
+    def capacity_bytes_s(self) -> float:
+        return self.radix * self.port_bytes_s
+
+
+def _ports(capacity_bytes_s: float, port_bytes_s: float) -> int:
+    return min(MOST_GPUS, int(capacity_bytes_s / port_bytes_s))
+
+
+class Family(Spec):
+    gpus: Size | None = key(None, "GPUs in the cluster; the last server may be part full")
+    server: str = key("h100", "a server from the catalogue")
+    gpus_per_server: Size | None = key(None, "default: the server's")
+    nics_per_server: Annotated[int, Field(ge=1, le=1024)] | None = key(None, "default: one for each GPU")
+    nic: Rate | None = key(None, "the rate of one NIC; default: the server's")
+    domain: Annotated[int, Field(ge=0)] | None = key(None, "GPUs in a scale-up domain, 0 for none; default: a server")
+    radix: Annotated[int, Field(ge=2, le=MOST_GPUS)] | None = key(
+        None, "ports of a switch at the GPU-facing rate; default: 'switch' over that rate"
+    )
+    switch: Rate | None = key(None, "all the ports of a switch together, in place of 'radix'; default: 51.2T")
+
+    in_place_of: ClassVar = {"switch": {"radix"}, "radix": {"switch"}}
+    nic_ports: ClassVar[int] = 1
+
+    @abstractmethod
+    def most_nics(self, radix: int, servers: Servers) -> int:
+        """How many NICs the family can join with switches of this radix."""
+
+    @abstractmethod
+    def wire(self, cluster: Cluster, silicon: Silicon) -> None:
+        """Add the switches and cables."""
+
+    def full_nics(self, radix: int) -> int | None:
+        """The size that the family's own keys imply when `gpus` is left out."""
+        return None
+
+    def default_radix(self, port_bytes_s: float) -> int:
+        return _ports(DEFAULT_SWITCH_BYTES_S, port_bytes_s)
+
+    def build(self, name: str) -> Fabric:
+        servers = self._servers()
+        port_bytes_s = servers.nic_bytes_s / self.nic_ports
+        if self.radix and self.switch:
+            raise InputError(f"{self.name} takes 'radix' or 'switch', not both. Leave one out.")
+        radix = _ports(self.switch, port_bytes_s) if self.switch else self.radix or self.default_radix(port_bytes_s)
+        silicon = Silicon(radix, port_bytes_s)
+        gpus = self.gpus
+        if gpus is None:
+            if (nics := self.full_nics(silicon.radix)) is None:
+                raise InputError(f"{self.name} needs the key 'gpus'. Example: {self.example}")
+            gpus = max(1, servers.gpus_for(nics))
+        if gpus > MOST_GPUS:
+            raise InputError(f"{name} has {gpus:,} GPUs, and the limit is {MOST_GPUS:,}. Add a smaller 'gpus'.")
+        self._check_fit(gpus, silicon.radix, servers)
+        cluster = Cluster(gpus, servers)
+        cluster.note(f"Switches carry {format_rate(silicon.capacity_bytes_s)}.")
+        self.wire(cluster, silicon)
+        return cluster.fabric(name)
+
+    def _servers(self) -> Servers:
+        server = catalogue().server(self.server)
+        gpus = self.gpus_per_server or server.gpus
+        nics = self.nics_per_server or gpus
+        if max(gpus, nics) % min(gpus, nics):
+            even = [count for count in range(1, 2 * max(gpus, nics)) if max(gpus, count) % min(gpus, count) == 0]
+            nearest = min(even, key=lambda count: abs(count - nics))
+            raise InputError(f"{gpus} GPUs cannot share {nics} NICs evenly. Try nics_per_server={nearest}.")
+        domain = self.domain if self.domain is not None else gpus if server.scale_up_bytes_s else 0
+        if domain > 1 and not server.scale_up_bytes_s:
+            raise InputError(
+                f"The server '{self.server}' has no scale-up link. Leave out 'domain', or use server=h100."
+            )
+        if domain > 1 and max(domain, gpus) % min(domain, gpus):
+            nearest = max(1, round(domain / gpus)) * gpus
+            raise InputError(f"A domain of {domain} GPUs would split servers of {gpus}. Try domain={nearest}.")
+        gpu = catalogue().gpu(server.gpu) if server.gpu else None
+        nic_bytes_s = self.nic or server.nic_bytes_s
+        return Servers(gpu, gpus, nics, nic_bytes_s, domain, server.scale_up_bytes_s or 0.0, catalogue().wire)
+
+    def _check_fit(self, gpus: int, radix: int, servers: Servers) -> None:
+        def most_gpus(radix: int) -> int:
+            return servers.gpus_for(self.most_nics(radix, servers))
+
+        if gpus <= most_gpus(radix):
+            return
+        remedies = [f"gpus={most_gpus(radix)}"] if most_gpus(radix) else []
+        enough = max(2, 2 * radix)
+        while enough < 2 * MOST_GPUS and most_gpus(enough) < gpus:
+            enough *= 2
+        if most_gpus(enough) >= gpus:
+            remedies.append(f"radix={bisect_left(range(enough), gpus, lo=radix, key=most_gpus)}")
+        remedies += self.other_remedies(servers.nics_for(gpus), radix, servers)
+        raise InputError(
+            f"{gpus:,} GPUs are too many for this {self.name}: with switches of radix {radix} it holds "
+            f"{most_gpus(radix):,}. Try {' or '.join(remedies) or 'other keys'}."
+        )
+
+    def other_remedies(self, nics: int, radix: int, servers: Servers) -> list[str]:
+        """Keys of the family's own that would make room for so many NICs."""
+        return []

@@ -1,0 +1,90 @@
+"""Collective algorithms, as the pairs of GPUs that they keep busy at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fabricant.base.arrays import Floats, Ints, offsets, ragged
+from fabricant.base.errors import InputError
+from fabricant.traffic.schedule import Op
+
+MOST_RING_EDGES = 50_000_000
+MOST_ALL_PAIRS = 2**28
+
+
+class Pairs(NamedTuple):
+    """For each of several groups, pairs that all send the same number of bytes."""
+
+    start: Ints
+    source: Ints
+    target: Ints
+    share: Floats  # by group: one pair's bytes over the operation's size
+    steps: Ints | None = None  # by group: hops that data makes one after another, if it is passed along
+    all_pairs: bool = False  # every source of a group sends to every target
+
+
+class Algorithm(NamedTuple):
+    pairs: Callable[[Ints, Ints, Ints], Pairs]  # from the groups' sizes, their GPUs, and every GPU's domain
+    rounds: dict[Op, int]  # how often each kind of operation runs it
+
+
+def partners(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
+    if np.any(sizes % 2):
+        raise InputError("A transfer's group must list its senders and then as many receivers.")
+    group, place = ragged(sizes)
+    sends = place < sizes[group] // 2
+    return Pairs(offsets(sizes // 2), gpus[sends], gpus[~sends], np.ones(len(sizes)))
+
+
+def all_pairs(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
+    if (pairs := int(np.sum(sizes**2))) > MOST_ALL_PAIRS:
+        raise InputError(
+            f"This all-to-all has {pairs:,} pairs of ranks, and the limit is {MOST_ALL_PAIRS:,}. "
+            f"Try group={2 ** int(np.log2(MOST_ALL_PAIRS / len(gpus)))}, or ranks={int(MOST_ALL_PAIRS**0.5)}."
+        )
+    return Pairs(offsets(sizes), gpus, gpus, 1 / sizes, all_pairs=True)
+
+
+def rings(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
+    """One pass round a group's rings: an all-gather or a reduce-scatter.
+
+    A ring takes the group's GPUs in one domain together, as a *block*. As in NCCL there are as many rings (channels)
+    as the largest block has GPUs, and each leaves a block by a different GPU, so that all NICs work. A ring enters
+    the next block at the place where it left, which keeps it on its rail.
+    """
+    group, _ = ragged(sizes)
+    _, first_seen, block = np.unique(group * len(gpu_domain) + gpu_domain[gpus], return_index=True, return_inverse=True)
+    gpus = gpus[np.lexsort((gpus, first_seen[block]))]
+    block_size = np.bincount(block)[np.argsort(first_seen)]
+    blocks = np.bincount(group[first_seen], minlength=len(sizes))
+    channels = np.where(blocks > 1, np.maximum.reduceat(block_size, offsets(blocks)[:-1]), 1)
+    if (edges := int(channels @ sizes)) > MOST_RING_EDGES:
+        raise InputError(f"These rings have {edges:,} edges, and the limit is {MOST_RING_EDGES:,}. Use fewer ranks.")
+
+    # A ring must leave a block by another GPU than it came in by, so the crossings alternate between two places,
+    # with a third to close a ring of an odd number of blocks.
+    block_group, block_place = ragged(blocks)
+    in_group = blocks[block_group]
+
+    def crossing(place: Ints) -> Ints:
+        return np.where((place == in_group - 1) & (in_group % 2 == 1), 2, place % 2)
+
+    entry = crossing((block_place - 1) % in_group)
+    across = np.maximum(1, (crossing(block_place) - entry) % block_size)
+    block, place = ragged(block_size)
+    skipping_exit = place + (place >= across[block])
+    from_entry = entry[block] + np.where(place == block_size[block] - 1, across[block], skipping_exit)
+
+    ring_group, channel = ragged(channels)
+    ring, position = ragged(sizes[ring_group])
+    member = offsets(sizes)[ring_group][ring] + position
+    source = gpus[member - place[member] + (from_entry[member] + channel[ring]) % block_size[block[member]]]
+    following = np.arange(len(source)) - position + (position + 1) % sizes[ring_group][ring]
+    return Pairs(offsets(channels * sizes), source, source[following], (sizes - 1) / (sizes * channels), sizes - 1)
+
+
+RING = Algorithm(rings, {Op.ALLREDUCE: 2, Op.ALLGATHER: 1, Op.REDUCESCATTER: 1})
+DIRECT_ALLTOALL = Algorithm(all_pairs, {Op.ALLTOALL: 1})
+EXCHANGE = Algorithm(partners, {Op.EXCHANGE: 1})
+ALGORITHMS = (RING, DIRECT_ALLTOALL, EXCHANGE)

@@ -1,0 +1,27 @@
+"""Traffic that names its own GPUs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabricant.base.arrays import Ints
+from fabricant.fabric.graph import Fabric
+from fabricant.traffic.schedule import Schedule
+from fabricant.workloads.job import Job, Ranks, Runnable
+
+
+@dataclass(frozen=True)
+class GivenSchedule:
+    """A ready Schedule. Placement does not move it."""
+
+    schedule: Schedule
+
+    def wanted_ranks(self) -> Ranks:
+        return Ranks(int(self.schedule.group_gpus.max(initial=0)) + 1, first=0)
+
+    def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
+        return Job(self.schedule)
+
+    def layouts(self) -> Sequence[Runnable]:
+        return [self]

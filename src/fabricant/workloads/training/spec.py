@@ -1,0 +1,219 @@
+"""The `train` workload: its keys, their defaults, and the advice when they do not make a plan."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal, get_args
+
+import numpy as np
+from pydantic import Field, InstanceOf
+
+from fabricant.base.arrays import Ints, ceil_div
+from fabricant.base.errors import InputError
+from fabricant.base.specs import Count, Counts, key
+from fabricant.base.units import counted, format_count
+from fabricant.fabric.catalogue import catalogue
+from fabricant.fabric.graph import Fabric
+from fabricant.workloads.collective import RING_ASSUMPTION
+from fabricant.workloads.job import Job, Ranks, Runnable, StepFacts, Workload, divisors, neighbours
+from fabricant.workloads.model import Model, gpt
+from fabricant.workloads.training import costs
+from fabricant.workloads.training.plan import Order, Plan, Recompute
+from fabricant.workloads.training.step import check_step_size, step_schedule
+
+_DEFAULT_GPU = "h100"
+_GIB = 2**30
+
+
+class Train(Workload):
+    """One training step of a dense model, with tensor, pipeline and data parallelism."""
+
+    name = "train"
+    example = "train:model=llama3-70b,tp=8,pp=4"
+
+    model: InstanceOf[Model] | None = key(None, "a preset or a config.json")
+    layers: Annotated[int, Field(ge=1, le=100_000)] | None = key(
+        None, "with hidden and heads, a GPT in place of 'model'"
+    )
+    hidden: Count | None = key(None, "of that GPT")
+    heads: Count | None = key(None, "of that GPT")
+    vocab: Count | None = key(None, "of that GPT; default: 51,200")
+    tp: Count = key(1, "tensor-parallel size")
+    pp: Count = key(1, "pipeline stages")
+    dp: Count | None = key(None, "data-parallel size; default: the remaining GPUs")
+    ep: Count = key(1, "expert-parallel size; only 1")
+    cp: Count = key(1, "context-parallel size; only 1")
+    batch: Count | None = key(None, "sequences a step over all GPUs; default: 4 x pp micro-batches a replica")
+    micro: Count = key(1, "sequences in a micro-batch")
+    seq: Count | None = key(None, "tokens in a sequence; default: the model's, and 8,192 at most")
+    interleave: Count = key(1, "chunks of layers on each stage")
+    stages: Counts | None = key(None, "layers in each chunk, such as 7/8/8/7; default: even, with the ends lightest")
+    zero: Annotated[int, Field(ge=0, le=3)] = key(1, "ZeRO level: shard the optimizer (1), gradients (2), weights (3)")
+    sp: bool = key(True, "sequence parallelism")
+    overlap: bool = key(True, "run data-parallel collectives beside compute")
+    dtype: Literal["bf16", "fp16"] = key("bf16", "of weights and activations")
+    grad_dtype: Literal["bf16", "fp16", "fp32"] | None = key(None, "of gradients, kept and sent; default: dtype")
+    recompute: Recompute | None = key(None, "none, selective or full; default: the least that fits memory")
+    order: Order | None = key(None, "rank order, innermost first: tp-dp-pp (default) or tp-pp-dp")
+    gpu: str | None = key(None, "a GPU from the catalogue; default: the server's, or else h100")
+
+    def wanted_ranks(self) -> Ranks | None:
+        return self.ranks or (Ranks(self.tp * self.pp * self.dp) if self.dp else None)
+
+    def layouts(self) -> Sequence[Runnable]:
+        if self.order or self.pp == 1:
+            return [self]
+        return [self.model_copy(update={"order": order}) for order in get_args(Order)]
+
+    def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
+        plan = self.plan(fabric, len(gpus))
+        facts = StepFacts(
+            compute_s=costs.busiest_stage_s(plan),
+            tokens=plan.batch * plan.seq,
+            ideal_s=costs.model_flops(plan) / (len(gpus) * plan.gpu.flops_s),
+            memory_bytes=costs.memory_bytes(plan),
+            fits_memory=costs.fits_memory(plan),
+        )
+        warnings = () if facts.fits_memory else (self._memory_warning(plan, fabric),)
+        return Job(step_schedule(plan, gpus), _assumptions(plan, facts), warnings, step=facts)
+
+    def plan(self, fabric: Fabric, gpus: int) -> Plan:
+        model = self._model()
+        dp = self._replicas(model, gpus)
+        gpu = catalogue().gpu(self.gpu) if self.gpu else fabric.gpu or catalogue().gpu(_DEFAULT_GPU)
+        plan = Plan(
+            model=model,
+            gpu=gpu,
+            tp=self.tp,
+            pp=self.pp,
+            dp=dp,
+            micro=self.micro,
+            micro_batches=self._micro_batches(dp),
+            seq=self.seq or model.seq,
+            chunk_layers=self._chunk_layers(model),
+            zero=self.zero,
+            sp=self.sp,
+            overlap=self.overlap,
+            gradient_bytes=4 if self.grad_dtype == "fp32" else 2,
+            recompute=self.recompute or "full",
+            order=self.order or "tp-dp-pp",
+        )
+        check_step_size(plan)
+        lighter = () if self.recompute else (replace(plan, recompute="none"), replace(plan, recompute="selective"))
+        return next(filter(costs.fits_memory, lighter), plan)
+
+    def _model(self) -> Model:
+        shape = [name for name in ("layers", "hidden", "heads", "vocab") if getattr(self, name)]
+        if self.model and shape:
+            raise InputError(f"train takes 'model' or a GPT's shape, not both. Leave out {', '.join(shape)}.")
+        if self.model and (self.model.experts or self.model.latent):
+            raise InputError(
+                f"{self.model.name} has {'experts' if self.model.experts else 'latent attention'}, and train simulates "
+                "dense models with ordinary or grouped attention only. Try model=llama3-405b."
+            )
+        if self.ep > 1 or self.cp > 1:
+            raise InputError("train simulates tensor, pipeline and data parallelism only. Use ep=1 and cp=1.")
+        if self.model:
+            return self.model
+        if not (self.layers and self.hidden and self.heads):
+            raise InputError(f"train needs 'model', or all of 'layers', 'hidden' and 'heads'. Example: {self.example}")
+        if self.hidden % self.heads:
+            advice = neighbours(self.heads, divisors(self.hidden), "heads")
+            raise InputError(f"{self.heads} heads do not divide hidden={self.hidden}. Try {advice}.")
+        return gpt("The GPT", self.layers, self.hidden, self.heads, self.vocab or 51200, self.seq or 2048)
+
+    def _replicas(self, model: Model, gpus: int) -> int:
+        tp, pp = self.tp, self.pp
+        if tp not in (sizes := _tensor_sizes(model)):
+            raise InputError(
+                f"tp={tp} does not divide the {model.heads} attention heads ({model.kv_heads} for keys and values) "
+                f"of {model.name}. Try {neighbours(tp, sizes, 'tp')}."
+            )
+        if gpus % (tp * pp):
+            whole = gpus // (tp * pp) * tp * pp
+            stages = [count for count in divisors(gpus // tp) if count <= model.layers] if gpus % tp == 0 else []
+            options = [
+                neighbours(pp, stages, "pp"),
+                f"ranks={whole}" if whole else "",
+                f"a fabric of {whole + tp * pp} GPUs",
+            ]
+            raise InputError(
+                f"tp={tp} x pp={pp} = {tp * pp} does not divide {gpus:,} GPUs. Try {' or '.join(filter(None, options))}."
+            )
+        if self.dp not in (None, gpus // (tp * pp)):
+            raise InputError(f"dp={self.dp} does not fill {gpus:,} ranks. Try dp={gpus // (tp * pp)}.")
+        return gpus // (tp * pp)
+
+    def _micro_batches(self, dp: int) -> int:
+        if self.batch is None:
+            return 4 * self.pp
+        unit, factors = dp * self.micro, f"dp={dp} x micro={self.micro}"
+        if self.interleave > 1:
+            unit, factors = unit * self.pp, f"{factors} x pp={self.pp} (as interleaving needs)"
+        if self.batch % unit:
+            below = self.batch // unit * unit
+            advice = neighbours(self.batch, [batch for batch in (below, below + unit) if batch], "batch")
+            raise InputError(f"batch={self.batch} is not a multiple of {factors}. Try {advice}.")
+        return self.batch // (dp * self.micro)
+
+    def _chunk_layers(self, model: Model) -> tuple[int, ...]:
+        chunks = self.pp * self.interleave
+        if chunks > model.layers:
+            fix = f"interleave={model.layers // self.pp}" if self.pp <= model.layers else f"pp={model.layers} at most"
+            raise InputError(
+                f"pp={self.pp} x interleave={self.interleave} is more chunks than the {model.layers} layers. Try {fix}."
+            )
+        # The last chunk also computes the output and the first holds the embedding, so they are the first to go short.
+        most = ceil_div(model.layers, chunks)
+        short = most * chunks - model.layers
+        even = tuple(most - (chunk < short // 2 or chunks - chunk <= ceil_div(short, 2)) for chunk in range(chunks))
+        if self.stages and (len(self.stages) != chunks or sum(self.stages) != model.layers):
+            raise InputError(
+                f"'stages' must deal {model.layers} layers to {chunks} chunks, and deals {sum(self.stages)} to "
+                f"{len(self.stages)}. Try stages={'/'.join(map(str, even))}."
+            )
+        return self.stages or even
+
+    def _memory_warning(self, plan: Plan, fabric: Fabric) -> str:
+        gpus = plan.tp * plan.pp * plan.dp
+        changes: list[dict[str, object]] = [{"recompute": "selective"}, {"recompute": "full"}, {"micro": 1}]
+        changes += [{"tp": tp} for tp in _tensor_sizes(plan.model) if plan.tp < tp <= 8]
+        changes += [{"zero": zero} for zero in range(plan.zero + 1, 3)]
+        changes += [{"pp": pp} for pp in divisors(gpus // plan.tp) if plan.pp < pp <= plan.model.layers]
+        changes += [{"zero": 3}, {"tp": 8, "zero": 3, "recompute": "full", "micro": 1}]
+        advice = "It needs more GPUs or a shorter 'seq'."
+        for change in changes:
+            try:
+                if costs.fits_memory(self.model_copy(update={**change, "dp": None}).plan(fabric, gpus)):
+                    advice = f"It fits with {','.join(f'{name}={value}' for name, value in change.items())}."
+                    break
+            except InputError:
+                continue
+        return (
+            f"This plan does not fit GPU memory: it needs {costs.memory_bytes(plan) / _GIB:,.0f} GiB, and an "
+            f"{plan.gpu.title} has {costs.USABLE_MEMORY * plan.gpu.memory_bytes / _GIB:.0f} GiB to use, so the step "
+            f"shown could not run. {advice}"
+        )
+
+
+def _tensor_sizes(model: Model) -> list[int]:
+    """Key-value heads are dealt out evenly, or each is copied evenly."""
+    return [tp for tp in divisors(model.heads) if max(tp, model.kv_heads) % min(tp, model.kv_heads) == 0]
+
+
+def _assumptions(plan: Plan, facts: StepFacts) -> tuple[str, ...]:
+    model, fewest, most = plan.model, min(plan.chunk_layers), max(plan.chunk_layers)
+    layers = counted(most, "layer") if fewest == most else f"{fewest} to {most} layers"
+    return (
+        *model.guesses,
+        f"{model.name} has {format_count(model.parameters)} parameters. A step is {counted(plan.batch, 'sequence')} of "
+        f"{plan.seq:,} tokens: {counted(plan.micro_batches, 'micro-batch')} of {plan.micro} for each replica.",
+        f"The plan is TP {plan.tp} {'with' if plan.sp else 'without'} sequence parallelism, PP {plan.pp} (1F1B, "
+        f"{counted(plan.interleave, 'chunk')} of {layers} on a stage) and DP {plan.dp} with ZeRO-{plan.zero}. "
+        f"Recomputation is {plan.recompute}, and the fullest GPU holds {facts.memory_bytes / _GIB:,.1f} GiB.",
+        f"Matrix products reach {plan.gpu.matmul_efficiency:.0%} of the {plan.gpu.title}'s peak, and other work runs at "
+        "its memory rate. All GPUs are equally fast.",
+        f"TP collectives block compute, and PP transfers do not. DP collectives send {8 * plan.gradient_bytes}-bit "
+        f"gradients, and {'overlap compute in buckets of a layer or more' if plan.overlap else 'do not overlap compute'}.",
+        RING_ASSUMPTION,
+        f"Ranks are in the order {plan.order}, innermost first.",
+    )
