@@ -7,8 +7,8 @@ that leave it. The bound is the largest x that every such cut allows, times the 
 import numpy as np
 
 from fabricant.base.arrays import Bools, Floats, Ints, grouped
-from fabricant.base.compiled import kernel
-from fabricant.fabric.graph import Fabric
+from fabricant.base.compiled import helper, kernel
+from fabricant.fabric.graph import Fabric, Link
 
 _ROUNDING = 1e-10
 
@@ -20,8 +20,12 @@ def allgather_bound_bytes_s(fabric: Fabric) -> float | None:
         return None
     tail, head, rate = fabric.arc_tail, fabric.arc_head, np.repeat(fabric.link_rate_bytes_s, 2)
     start, arcs = grouped(tail, nodes)
-    # Start from the cut round one GPU, and move to a tighter one for as long as there is any (Dinkelbach's method).
+    # Start from the cuts round a GPU or a domain, and move to a tighter one while there is any (Dinkelbach's method).
     x = np.bincount(tail, rate, nodes)[:gpus].min() / (gpus - 1)
+    if fabric.gpu_domain.max():
+        gpu_nics = fabric.link_kind == Link.HOST
+        intake = np.bincount(fabric.gpu_domain[fabric.link_ends[gpu_nics, 0]], fabric.link_rate_bytes_s[gpu_nics], 1)
+        x = min(x, np.min(intake / (gpus - np.bincount(fabric.gpu_domain)[: len(intake)])))
     while x > 0:
         supply, inside = np.where(np.arange(nodes) < gpus, x, 0.0), np.zeros(nodes, bool)
         scratch = np.zeros((2, nodes), np.int64)
@@ -32,6 +36,14 @@ def allgather_bound_bytes_s(fabric: Fabric) -> float | None:
             break
         x = tighter
     return float(x * gpus)
+
+
+@helper
+def _room(spare: Floats, via: Ints, node: int, sink: int, most: float) -> float:
+    """How much, up to `most`, the search tree's path from a node can still carry. `via` packs a parent and an arc."""
+    while node != sink and most > 0:
+        most, node = min(most, spare[via[node] & 0xFFFFFFFF]), via[node] >> 32
+    return most
 
 
 @kernel("the all-gather bound")
@@ -61,23 +73,22 @@ def _every_gpu_hears(
             while done < found and missing > needed * _ROUNDING:
                 node = queue[done]
                 done += 1
+                room = _room(spare, via, node, sink, missing)
                 for index in range(start[node], start[node + 1]):
+                    if room <= 0:
+                        break
                     other, arc = heads[index], arcs[index] ^ 1
                     if inside[other] or spare[arc] <= 0:
                         continue
                     via[other] = node << 32 | arc
-                    amount, step = min(missing, supply[other]), other
-                    while step != sink and amount > 0:
-                        amount, step = min(amount, spare[via[step] & 0xFFFFFFFF]), via[step] >> 32
-                    step = other
+                    amount, step = min(room, spare[arc], supply[other]), other
                     while step != sink and amount > 0:
                         spare[via[step] & 0xFFFFFFFF] -= amount
                         spare[via[step] & 0xFFFFFFFF ^ 1] += amount
                         step = via[step] >> 32
                     supply[other] -= amount
                     missing -= amount
-                    if supply[other] > 0 and amount > 0 and node != sink and spare[via[node] & 0xFFFFFFFF] <= 0:
-                        break  # the way back from here is full
+                    room -= amount
                     if supply[other] < np.inf:
                         queue[found], inside[other] = other, True
                         found += 1

@@ -6,10 +6,11 @@ import numpy as np
 
 from fabricant.base.arrays import Ints, ints
 from fabricant.base.units import format_seconds
-from fabricant.engines.flow.engine import port_arcs, replay
+from fabricant.engines.flow.engine import port_arcs
 from fabricant.engines.run import Run
 from fabricant.fabric.graph import Fabric
 from fabricant.traffic.schedule import Op, Schedule
+from fabricant.traffic.timing import makespans_s
 from fabricant.workloads.training.step import DP, PP, TP
 
 _DIMENSIONS = {TP: "Tensor-parallel traffic", PP: "Pipeline traffic", DP: "Data-parallel traffic"}
@@ -32,12 +33,9 @@ def breakdown(schedule: Schedule, run: Run, compute_s: float) -> Breakdown:
 
     The first replay is compute and bubble. What each later one adds is that dimension's exposed time.
     """
-    duration_s = np.where(schedule.kind == Op.COMPUTE, run.duration_s, 0.0)
-    ends_s = [compute_s, replay(schedule, duration_s).max()]
-    for dimension in (TP, PP):
-        if dimension in schedule.phases:
-            duration_s = np.where(schedule.phase == schedule.phases.index(dimension), run.duration_s, duration_s)
-        ends_s.append(replay(schedule, duration_s).max() if dimension in schedule.phases else ends_s[-1])
+    compute, phases = schedule.kind == Op.COMPUTE, np.array(schedule.phases)
+    stages = [compute | np.isin(phases, dimensions)[schedule.phase] for dimensions in ([], [TP], [TP, PP])]
+    ends_s = [compute_s, *makespans_s(schedule, [run.duration_s * counted for counted in stages])]
     parts_s = np.diff([*ends_s, run.time_s])
     return Breakdown(compute_s, *np.where(parts_s > 1e-12 * run.time_s, parts_s, 0.0).tolist())
 
@@ -46,7 +44,7 @@ def bound_s(fabric: Fabric, schedule: Schedule, run: Run) -> float:
     """No switches could make the run faster than this: only the dependencies and the GPUs' own links hold it back."""
     ports = np.logical_or(*port_arcs(fabric))
     busiest_s = schedule.start_s.min() + np.max(ports * run.arc_bytes / fabric.arc_goodput_bytes_s)
-    return min(run.time_s, float(max(busiest_s, replay(schedule, np.maximum(run.nic_s, run.scale_up_s)).max())))
+    return min(run.time_s, float(max(busiest_s, *makespans_s(schedule, [np.maximum(run.nic_s, run.scale_up_s)]))))
 
 
 def critical_path(run: Run) -> Ints:

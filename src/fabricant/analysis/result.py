@@ -102,15 +102,15 @@ class Result(Tabular):
 
     @cached_property
     def breakdown(self) -> explanation.Breakdown | None:
-        return self.step and explanation.breakdown(self.traffic.schedule, self.run, self.step.compute_s)
+        return explanation.breakdown(self.traffic.schedule, self.run, self.step.compute_s) if self.step else None
 
     @property
     def mfu(self) -> float | None:
-        return self.step and self.step.ideal_s / self.time_s
+        return self.step.ideal_s / self.time_s if self.step else None
 
     @property
     def tokens_s(self) -> float | None:
-        return self.step and self.step.tokens / self.time_s
+        return self.step.tokens / self.time_s if self.step else None
 
     @cached_property
     def bound_s(self) -> float:

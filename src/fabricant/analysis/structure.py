@@ -45,4 +45,4 @@ def _domain_pairs(fabric: Fabric) -> Ints:
     start, gpus = grouped(fabric.gpu_domain, 0)
     gpu, place = ragged(np.diff(start)[fabric.gpu_domain])
     other = gpus[start[fabric.gpu_domain[gpu]] + place]
-    return np.stack([gpu, other], axis=1)[gpu < other]
+    return ints(np.stack([gpu, other], axis=1)[gpu < other])

@@ -1,7 +1,7 @@
 """The public calls: one for each command."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict, Unpack
 
 from fabricant.analysis.description import Description, describe_fabric
@@ -71,7 +71,7 @@ def simulate(
 
 
 def compare(
-    *fabrics: FabricLike | Sequence[FabricLike],
+    *fabrics: FabricLike | list[FabricLike],
     workload: WorkloadLike,
     gpus: int | None = None,
     keys: Mapping[str, object] | None = None,
@@ -86,7 +86,7 @@ def compare(
     `gpus` and `keys`, such as `{"server": "a100"}`, apply to every fabric that does not set them itself.
     """
     policy = _policy(engine, routing)
-    asked = [one for given in fabrics for one in (given if isinstance(given, list | tuple) else [given])]
+    asked = [one for given in fabrics for one in (given if isinstance(given, list) else [given])]
     offered = [*USUAL_CANDIDATES, *FAMILIES] if all_families else [] if asked else list(USUAL_CANDIDATES)
     if offered and gpus is None:
         raise InputError("compare needs a GPU count to size its candidates. Give one, such as --gpus 1024.")

@@ -67,16 +67,16 @@ def parse_share(value: object) -> float:
     return number / 100 if unit else number
 
 
-def _scaled(value: float, steps: dict[str, float], digits: int) -> str:
+def _scaled(value: float, steps: dict[str, float], digits: int, zeros: str = "") -> str:
     """`value` in the largest unit of `steps` that leaves it at least 1."""
     value = float(f"{value:.{digits}g}")
     unit = max((name for name in steps if steps[name] <= abs(value)), key=steps.__getitem__, default=next(iter(steps)))
     scaled = value / steps[unit]
-    return f"{scaled:,.0f}{unit}" if scaled >= 1000 else f"{scaled:.{digits}g}{unit}"
+    return f"{scaled:,.0f}{unit}" if scaled >= 1000 else f"{scaled:{zeros}.{digits}g}{unit}"
 
 
 def format_seconds(seconds: float) -> str:
-    return _scaled(seconds, {" ns": 1e-9, " µs": 1e-6, " ms": 1e-3, " s": 1}, 4) if seconds else "0"
+    return _scaled(seconds, {" ns": 1e-9, " µs": 1e-6, " ms": 1e-3, " s": 1}, 4, zeros="#") if seconds else "0"
 
 
 def format_bytes(size: float) -> str:

@@ -52,10 +52,12 @@ def read_fabric_csv(path: Path) -> Fabric:
     nics = builder.add_nodes(Node.NIC, len(with_nic), relays=kind[with_nic] == _RELAY)
     node[switches] = builder.add_nodes(Node.SWITCH, len(switches), tier=_tiers(cables, is_gpu)[switches])
     node[domains] = builder.add_nodes(Node.SCALE_UP, len(domains))
-    builder.add_links(Link.SCALE_UP, *node[ends[scale_up]].T, rate[scale_up], latency_s[scale_up])
+    builder.add_links(
+        Link.SCALE_UP, node[ends[scale_up, 0]], node[ends[scale_up, 1]], rate[scale_up], latency_s[scale_up]
+    )
     builder.add_links(Link.HOST, node[with_nic], nics, cabled[with_nic], 0.0)
     node[with_nic] = nics
-    builder.add_links(Link.CABLE, *node[cables].T, rate[~scale_up], latency_s[~scale_up])
+    builder.add_links(Link.CABLE, node[cables[:, 0]], node[cables[:, 1]], rate[~scale_up], latency_s[~scale_up])
 
     if "kind_a" not in table and "kind_b" not in table:
         builder.choices.append("Nodes with one cable are the endpoints, ranked by name, and the others are switches.")

@@ -8,10 +8,10 @@ import polars as pl
 from fabricant.base.arrays import Ints, ints
 from fabricant.base.errors import InputError
 from fabricant.base.units import parse_bytes, parse_seconds
-from fabricant.engines.flow.engine import replay
 from fabricant.fabric.graph import Fabric
 from fabricant.formats.table import Table, read_table
-from fabricant.traffic.schedule import Schedule, ScheduleBuilder, cycle_error
+from fabricant.traffic.schedule import Schedule, ScheduleBuilder
+from fabricant.traffic.timing import makespans_s
 
 _ALIASES = {"source": "src", "destination": "dst", "dest": "dst", "size_bytes": "bytes"}
 
@@ -27,9 +27,13 @@ def read_flows_csv(path: Path, fabric: Fabric) -> Schedule:
     if "after" in table:
         builder.order(*_dependencies(table))
     schedule = builder.build()
-    if len(schedule.before) and not (finished := np.isfinite(replay(schedule, schedule.duration_s))).all():
-        error = cycle_error(schedule, finished, lambda row: f"'{table.rows['id'][row]}' (line {table.line(row)})")
-        raise InputError(f"{path}: {error}")
+    if len(schedule.before):
+        try:
+            makespans_s(
+                schedule, [schedule.duration_s], lambda row: f"'{table.rows['id'][row]}' (line {table.line(row)})"
+            )
+        except InputError as cycle:
+            raise InputError(f"{path}: {cycle}") from None
     return schedule
 
 

@@ -304,7 +304,7 @@ def _send(
         if only != ALL_QUEUE_PAIRS:
             first, end, queue_pairs = only, only + 1, 1
         draw = _mix(_mix(s.seed, connection), source << 32 | target)
-        lane_draw, port_draw = _below(draw, lanes), np.int64(draw & np.uint64(_SOURCE_PORTS - 1))
+        lane_draw, port_draw = _below(draw, lanes), _below(_mix(draw, 0), _SOURCE_PORTS)
     route.queue_pairs = max(route.queue_pairs, queue_pairs)
 
     slowest_s = 0.0

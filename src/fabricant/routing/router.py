@@ -51,7 +51,8 @@ class Router:
 
     def route(self, demand: Demand, policy: Policy, progress: Progress = silent) -> Routes:
         settings = kernel.Settings(policy.hashed, policy.qps or 0, policy.seed, policy.pxn, policy.same_hash)
-        demand = Demand(*(np.array(column, np.int64) for column in demand[:-1]), all_pairs=demand.all_pairs)  # type: ignore[misc]
+        # One layout for every array, so that the kernel compiles once.
+        demand = Demand._make([*(np.array(column, np.int64) for column in demand[:-1]), demand.all_pairs])
         work, routes = self._workspace(), records(len(demand.connection), kernel.ROUTE)
         cursor = work.cursor[0]
         arc, load = np.zeros(4 * len(routes), np.uint32), np.zeros(4 * len(routes))

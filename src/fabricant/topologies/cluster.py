@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fabricant.base.arrays import Ints, ceil_div
-from fabricant.base.units import counted, format_rate, format_seconds
+from fabricant.base.units import counted, format_rate
 from fabricant.fabric.builder import FabricBuilder
 from fabricant.fabric.catalogue import Gpu, Wire
 from fabricant.fabric.graph import Fabric, Link, Node
@@ -67,13 +67,13 @@ class Cluster:
         wire = self.servers.wire
         self.note(
             f"Packets carry {wire.payload_bytes:.0f} bytes under {wire.header_bytes:.0f} of headers. A NIC's cable adds "
-            f"{format_seconds(wire.nic_cable_latency_s)} and one between switches "
-            f"{format_seconds(wire.switch_cable_latency_s)}."
+            f"{wire.nic_cable_latency_s * 1e6:g} µs and one between switches "
+            f"{wire.switch_cable_latency_s * 1e6:g} µs."
         )
         if self.servers.domain_gpus > 1:
             self.note(
                 f"Scale-up links reach {wire.scale_up_efficiency:.0%} of their rate, and a transfer over them adds "
-                f"{format_seconds(2 * wire.scale_up_latency_s)}."
+                f"{2 * wire.scale_up_latency_s * 1e6:g} µs."
             )
         return self._builder.build(
             name,

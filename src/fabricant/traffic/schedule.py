@@ -1,13 +1,13 @@
 """The Schedule: compute and communication operations, and which of them wait for which."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fabricant.base.arrays import Array, Bools, Floats, Ints, ints, offsets, ragged
+from fabricant.base.arrays import Array, Floats, Ints, ints, offsets, ragged
 from fabricant.base.errors import InputError
 
 MOST_OPERATIONS = 30_000_000
@@ -148,18 +148,3 @@ def side_by_side(schedules: Sequence[Schedule]) -> Schedule:
             phases=phases, **{name: np.concatenate([getattr(merged, name), getattr(shifted, name)]) for name in arrays}
         )
     return merged
-
-
-def cycle_error(schedule: Schedule, finished: Bools, label: Callable[[int], str] = "operation {}".format) -> InputError:
-    """Names a cycle in a run that stalled. Every unfinished operation waits for another, so a walk must come round."""
-    stuck = ~finished[schedule.before] & ~finished[schedule.after]
-    waits_for = np.zeros(len(schedule), np.int64)
-    waits_for[schedule.after[stuck]] = schedule.before[stuck]
-    seen: dict[int, int] = {}
-    operation = int(np.argmin(finished))
-    while operation not in seen:
-        seen[operation] = len(seen)
-        operation = int(waits_for[operation])
-    cycle = [label(index) for index in [*list(seen)[seen[operation] :], operation]]
-    shown = cycle if len(cycle) <= 8 else [*cycle[:6], f"{len(cycle) - 7:,} more", cycle[-1]]
-    return InputError(f"The dependencies form a cycle: {' waits for '.join(shown)}. Remove one of these waits.")

@@ -5,16 +5,18 @@ import time
 import numpy as np
 from scipy.sparse import csr_array
 
-from fabricant.base.arrays import Bools, Floats, Ints, offsets
+from fabricant.base.arrays import Bools, Floats, Ints, ints, offsets
 from fabricant.base.errors import InputError
 from fabricant.base.progress import Progress, silent
 from fabricant.engines.flow.lowering import Flows, lower
+from fabricant.engines.flow.pruning import binding_links
 from fabricant.engines.flow.simulator import NO_ROUTE, FlowSimulator
 from fabricant.engines.run import Run
 from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.routing.policy import Policy
-from fabricant.routing.router import Router
-from fabricant.traffic.schedule import Op, Schedule, cycle_error
+from fabricant.routing.router import Router, Routes
+from fabricant.traffic.schedule import Op, Schedule
+from fabricant.traffic.timing import cycle_error
 
 
 def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Progress = silent) -> Run:
@@ -24,35 +26,32 @@ def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Prog
         raise InputError("The schedule is empty. Add a transfer or some compute.")
     if np.any((schedule.group_gpus < 0) | (schedule.group_gpus >= fabric.gpus)):
         raise InputError(f"The schedule names a GPU that {fabric.name} lacks. Number them from 0 to {fabric.gpus - 1}.")
-    simulator = FlowSimulator(fabric.arc_goodput_bytes_s)
     # Counting time from the first start keeps its precision when start times are dates.
     origin_s = schedule.start_s.min()
     tasks = _Tasks(schedule, origin_s)
     fabric_bytes, arc_bytes = np.zeros(operations), np.zeros(len(fabric.arc_tail))
     nic_s, scale_up_s = tasks.delay_s.copy(), tasks.delay_s.copy()
+    all_routes: list[Routes] = []
 
     for flows in lower(schedule, router, policy, progress):
-        routes, fan = flows.routes, flows.routes.queue_pairs
-        # A route of q queue pairs competes as q flows, each with 1/q of the bytes.
-        numbers = simulator.add_routes(
-            routes.lengths, routes.entry_arc, routes.entry_load * np.repeat(fan, routes.lengths)
-        )
-        tasks.add(flows.operation, numbers[flows.route], flows.pair_bytes / fan[flows.route], flows.latency_s)
+        routes, first_route = flows.routes, sum(len(earlier.lengths) for earlier in all_routes)
+        all_routes.append(routes)
+        flow_bytes = flows.pair_bytes / routes.queue_pairs[flows.route]
+        tasks.add(flows.operation, first_route + flows.route, flow_bytes, flows.latency_s)
         fabric_bytes += np.bincount(flows.operation, flows.pair_bytes * routes.fabric_pairs[flows.route], operations)
-        route_bytes = np.bincount(flows.route, flows.pair_bytes, len(numbers))
-        arc_bytes += router.arc_loads(
-            routes.entry_arc, routes.entry_load * np.repeat(route_bytes, routes.lengths), policy
-        )
+        route_bytes = np.repeat(np.bincount(flows.route, flows.pair_bytes, len(routes.lengths)), routes.lengths)
+        arc_bytes += router.arc_loads(routes.entry_arc, routes.entry_load * route_bytes, policy)
         for alone_s, arcs in zip((nic_s, scale_up_s), port_arcs(fabric), strict=True):
             _fill_alone(alone_s, flows, arcs / fabric.arc_goodput_bytes_s)
 
+    simulator, link_arc = _simulator(fabric, all_routes)
     first, last, cause = tasks.run(simulator, progress)
     start_s = simulator.start_s[first]
     return Run(
         start_s=start_s + origin_s,
         duration_s=simulator.finish_s[:operations] - start_s,
         cause=cause,
-        limiter=simulator.limiter[last],
+        limiter=np.append(link_arc, -1)[simulator.limiter[last]],
         fabric_bytes=fabric_bytes,
         nic_s=nic_s,
         scale_up_s=scale_up_s,
@@ -61,19 +60,23 @@ def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Prog
     )
 
 
-def replay(schedule: Schedule, duration_s: Floats) -> Floats:
-    """When each operation would finish if each took the time given."""
-    simulator = FlowSimulator([])
-    simulator.add_tasks(
-        np.full(len(schedule), NO_ROUTE),
-        delay_s=duration_s,
-        start_s=schedule.start_s,
-        before=schedule.before,
-        after=schedule.after,
-        spare=schedule.spare,
+def _simulator(fabric: Fabric, all_routes: list[Routes]) -> tuple[FlowSimulator, Ints]:
+    """A simulator that has these routes, and the arc that each of its links is."""
+    if not all_routes:
+        return FlowSimulator([]), ints([])
+    lengths = np.concatenate([routes.lengths for routes in all_routes])
+    arc = np.concatenate([routes.entry_arc for routes in all_routes])
+    # A route of q queue pairs competes as q flows, each with 1/q of the bytes.
+    weight = np.concatenate(
+        [routes.entry_load * np.repeat(routes.queue_pairs, routes.lengths) for routes in all_routes]
     )
-    simulator.advance()
-    return simulator.finish_s
+    link_arc = binding_links(lengths, arc, weight, fabric.arc_goodput_bytes_s)
+    link = np.full(len(fabric.arc_tail), -1, np.int32)
+    link[link_arc] = np.arange(len(link_arc))
+    kept = link[arc] >= 0
+    simulator = FlowSimulator(fabric.arc_goodput_bytes_s[link_arc])
+    simulator.add_routes(np.diff(offsets(kept)[offsets(lengths)]), link[arc[kept]], weight[kept])
+    return simulator, link_arc
 
 
 def port_arcs(fabric: Fabric) -> tuple[Bools, Bools]:

@@ -35,6 +35,7 @@ class Plan:
     gradient_bytes: int
     recompute: Recompute
     order: Order
+    jitter: float
 
     @property
     def chunks(self) -> int:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
 import numpy as np
-from pydantic import Field, InstanceOf
+from pydantic import BeforeValidator, Field, InstanceOf
 
 from fabricant.base.arrays import Ints, ceil_div
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Count, Counts, key
-from fabricant.base.units import counted, format_count
+from fabricant.base.units import counted, format_count, parse_share
 from fabricant.fabric.catalogue import catalogue
 from fabricant.fabric.graph import Fabric
 from fabricant.workloads.collective import RING_ASSUMPTION
@@ -54,6 +54,9 @@ class Train(Workload):
     grad_dtype: Literal["bf16", "fp16", "fp32"] | None = key(None, "of gradients, kept and sent; default: dtype")
     recompute: Recompute | None = key(None, "none, selective or full; default: the least that fits memory")
     order: Order | None = key(None, "rank order, innermost first: tp-dp-pp (default) or tp-pp-dp")
+    jitter: Annotated[float, BeforeValidator(parse_share), Field(ge=0, le=0.5)] = key(
+        0.001, "how far a pipeline's compute times vary either way"
+    )
     gpu: str | None = key(None, "a GPU from the catalogue; default: the server's, or else h100")
 
     def wanted_ranks(self) -> Ranks | None:
@@ -74,7 +77,7 @@ class Train(Workload):
             fits_memory=costs.fits_memory(plan),
         )
         warnings = () if facts.fits_memory else (self._memory_warning(plan, fabric),)
-        return Job(step_schedule(plan, gpus), _assumptions(plan, facts), warnings, step=facts)
+        return Job(step_schedule(plan, gpus, rng), _assumptions(plan, facts), warnings, step=facts)
 
     def plan(self, fabric: Fabric, gpus: int) -> Plan:
         model = self._model()
@@ -96,6 +99,7 @@ class Train(Workload):
             gradient_bytes=4 if self.grad_dtype == "fp32" else 2,
             recompute=self.recompute or "full",
             order=self.order or "tp-dp-pp",
+            jitter=self.jitter if dp > 1 and self.pp > 1 else 0.0,
         )
         check_step_size(plan)
         lighter = () if self.recompute else (replace(plan, recompute="none"), replace(plan, recompute="selective"))
@@ -211,7 +215,7 @@ def _assumptions(plan: Plan, facts: StepFacts) -> tuple[str, ...]:
         f"{counted(plan.interleave, 'chunk')} of {layers} on a stage) and DP {plan.dp} with ZeRO-{plan.zero}. "
         f"Recomputation is {plan.recompute}, and the fullest GPU holds {facts.memory_bytes / _GIB:,.1f} GiB.",
         f"Matrix products reach {plan.gpu.matmul_efficiency:.0%} of the {plan.gpu.title}'s peak, and other work runs at "
-        "its memory rate. All GPUs are equally fast.",
+        "its memory rate." + (f" Each pass varies by up to {100 * plan.jitter:g}% at random." if plan.jitter else ""),
         f"TP collectives block compute, and PP transfers do not. DP collectives send {8 * plan.gradient_bytes}-bit "
         f"gradients, and {'overlap compute in buckets of a layer or more' if plan.overlap else 'do not overlap compute'}.",
         RING_ASSUMPTION,

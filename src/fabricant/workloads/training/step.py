@@ -4,6 +4,7 @@ The step is written once, for one replica, as a list of nodes. Each node then be
 except for the data-parallel collectives and the barriers round them, which all replicas share.
 """
 
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -41,8 +42,12 @@ def check_step_size(plan: Plan) -> None:
         )
 
 
-def step_schedule(plan: Plan, gpus: Ints) -> Schedule:
-    return _Step(plan, gpus).schedule()
+def step_schedule(plan: Plan, gpus: Ints, rng: np.random.Generator) -> Schedule:
+    schedule = _Step(plan, gpus).schedule()
+    # Replicas in perfect lock-step would meet on shared links at every transfer. That state is unstable: the least
+    # difference in speed lets them drift apart, as real GPUs do.
+    variation = 1 + plan.jitter * rng.uniform(-1, 1, len(schedule))
+    return replace(schedule, duration_s=schedule.duration_s * variation)
 
 
 class _Step:

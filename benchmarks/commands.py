@@ -1,0 +1,58 @@
+"""Wall time and peak memory of whole commands, warm: `python benchmarks/commands.py [WORD]`.
+
+WORD picks the commands that contain it. Prints a Markdown table.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+GPT3 = "train:model=gpt3-175b,tp=8,pp=8"
+HASHED = "--lb ecmp --qps 4"
+# No real switch makes `flat` this large, or a two-level ZCube of 131,072 GPUs.
+FAMILIES = {
+    16384: ["flat:radix=16384,", "fat-tree:", "rail-optimized:", "rail-only:", "hpn:", "zcube:", "bst:"],
+    131072: ["flat:radix=131072,", "fat-tree:", "rail-optimized:", "rail-only:", "hpn:", "zcube:radix=1024,", "bst:"],
+}
+STEPS = [(16384, GPT3), (16384, f"{GPT3},interleave=3,batch=6144"), (131072, GPT3)]
+COMMANDS = [
+    "--help",
+    "compare --gpus 4096 --workload train:model=llama3-405b,tp=8,pp=16 -o report.html",
+    "simulate fat-tree:gpus=64 allreduce:size=1GiB",
+    "simulate fat-tree:gpus=131072 allreduce:size=1GiB",
+    "simulate zcube:gpus=4096 alltoall:size=1GiB",
+    f"simulate rail-optimized:gpus=16384 permutation:size=32MB {HASHED}",
+    "simulate fat-tree:gpus=1024 poisson:load=0.6,flows=100000",
+    *(f"describe {family}gpus=16384" for family in FAMILIES[16384]),
+    *(
+        f"simulate {family}gpus={gpus} {step} {policy}".strip()
+        for gpus, step in STEPS
+        for family in FAMILIES[gpus]
+        for policy in ("", HASHED)
+    ),
+]
+
+
+def measure(command):
+    with tempfile.TemporaryDirectory() as folder:
+        began, quiet = time.perf_counter(), subprocess.DEVNULL
+        arguments = [sys.executable, "-m", "fabricant", *command.split()]
+        _, status, usage = os.wait4(subprocess.Popen(arguments, cwd=folder, stdout=quiet, stderr=quiet).pid, 0)
+        if status:
+            sys.exit(f"Failed: fabricant {command}")
+        return time.perf_counter() - began, usage.ru_maxrss * 1024
+
+
+def main(word=""):
+    measure("describe fat-tree:gpus=256")
+    measure(f"simulate fat-tree:gpus=256 {GPT3}")
+    print("| Command | Time | Memory |\n|---|--:|--:|")
+    for command in (command for command in COMMANDS if word in command):
+        wall_s, peak_bytes = measure(command)
+        print(f"| `{command}` | {wall_s:.2f} s | {peak_bytes / 1e9:.2f} GB |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
