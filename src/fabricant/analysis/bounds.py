@@ -4,10 +4,13 @@ If every GPU broadcasts at rate x, a set of nodes that leaves out some GPU must 
 that leave it. The bound is the largest x that every such cut allows, times the number of GPUs.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from fabricant.base.arrays import Bools, Floats, Ints, grouped
+from fabricant.base.arrays import Bools, Floats, Ints, grouped, ints
 from fabricant.base.compiled import helper, kernel
+from fabricant.fabric.builder import components
 from fabricant.fabric.graph import Fabric, Link
 
 _ROUNDING = 1e-10
@@ -18,29 +21,45 @@ def allgather_bound_bytes_s(fabric: Fabric) -> float | None:
     gpus, nodes = fabric.gpus, fabric.nodes
     if gpus < 2:
         return None
-    tail, head, rate = fabric.arc_tail, fabric.arc_head, np.repeat(fabric.link_rate_bytes_s, 2)
+    # A NIC of one GPU is as fast inwards as outwards, so no cut gains by parting the two.
+    gpu, nic = fabric.link_ends[fabric.link_kind == Link.HOST].T
+    vertex, own = np.arange(nodes), np.bincount(nic, minlength=nodes)[nic] == 1
+    vertex[nic[own]] = gpu[own]
+    apart = vertex[fabric.arc_tail] != vertex[fabric.arc_head]
+    tail, head = vertex[fabric.arc_tail[apart]], vertex[fabric.arc_head[apart]]
+    rate = np.repeat(fabric.link_rate_bytes_s, 2)[apart]
     start, arcs = grouped(tail, nodes)
+
+    def tightest(part: Ints) -> float:
+        """The x that the cuts round these parts allow."""
+        held = np.bincount(part[:gpus], minlength=part.max() + 1)
+        intake = np.bincount(part[head], rate * (part[tail] != part[head]), len(held))
+        proper = (held > 0) & (held < gpus)
+        return float(np.min(intake[proper] / (gpus - held[proper]), initial=np.inf))
+
     # Start from the cuts round a GPU or a domain, and move to a tighter one while there is any (Dinkelbach's method).
-    x = np.bincount(tail, rate, nodes)[:gpus].min() / (gpus - 1)
-    if fabric.gpu_domain.max():
-        gpu_nics = fabric.link_kind == Link.HOST
-        intake = np.bincount(fabric.gpu_domain[fabric.link_ends[gpu_nics, 0]], fabric.link_rate_bytes_s[gpu_nics], 1)
-        x = min(x, np.min(intake / (gpus - np.bincount(fabric.gpu_domain)[: len(intake)])))
+    x = min(tightest(vertex), tightest(components(nodes, fabric.link_ends[fabric.link_kind != Link.CABLE])))
     while x > 0:
         supply, inside = np.where(np.arange(nodes) < gpus, x, 0.0), np.zeros(nodes, bool)
-        scratch = np.zeros((2, nodes), np.int64)
-        if _every_gpu_hears(start, arcs, head[arcs], rate.copy(), supply, gpus, inside, scratch[0], scratch[1]):
+        search = Search(inside, *np.zeros((3, nodes), np.int64))
+        if _every_gpu_hears(start, arcs, head[arcs], rate.copy(), supply, gpus, search):
             break
-        tighter = rate[~inside[tail] & inside[head]].sum() / np.count_nonzero(~inside[:gpus])
-        if tighter >= x:  # the shortfall was rounding
+        if (tighter := tightest(ints(inside))) >= x:  # the shortfall was rounding
             break
         x = tighter
-    return float(x * gpus)
+    return x * gpus
+
+
+class Search(NamedTuple):
+    inside: Bools  # the nodes reached
+    queue: Ints
+    via: Ints  # each node's parent and the arc to it, packed
+    resume: Ints  # where in its arcs each node last found supply
 
 
 @helper
 def _room(spare: Floats, via: Ints, node: int, sink: int, most: float) -> float:
-    """How much, up to `most`, the search tree's path from a node can still carry. `via` packs a parent and an arc."""
+    """How much, up to `most`, the search tree's path from a node can still carry."""
     while node != sink and most > 0:
         most, node = min(most, spare[via[node] & 0xFFFFFFFF]), via[node] >> 32
     return most
@@ -48,21 +67,14 @@ def _room(spare: Floats, via: Ints, node: int, sink: int, most: float) -> float:
 
 @kernel("the all-gather bound")
 def _every_gpu_hears(
-    start: Ints,
-    arcs: Ints,
-    heads: Ints,
-    spare: Floats,
-    supply: Floats,
-    gpus: int,
-    inside: Bools,
-    queue: Ints,
-    via: Ints,
+    start: Ints, arcs: Ints, heads: Ints, spare: Floats, supply: Floats, gpus: int, search: Search
 ) -> bool:
     """Whether the GPUs' supplies can all flow to each GPU in turn. If not, `inside` is left as the starved side.
 
     A GPU that has passed becomes a source without limit, as in Hao and Orlin's method: every cut with it inside has
     been checked. Later searches then end nearby, and the flow found so far stays.
     """
+    inside, queue, via, resume = search
     needed = supply[0] * gpus
     for sink in range(gpus):
         missing = needed - supply[sink]
@@ -74,10 +86,12 @@ def _every_gpu_hears(
                 node = queue[done]
                 done += 1
                 room = _room(spare, via, node, sink, missing)
-                for index in range(start[node], start[node + 1]):
+                degree, place = start[node + 1] - start[node], resume[node] - 1
+                for _ in range(degree):
                     if room <= 0:
                         break
-                    other, arc = heads[index], arcs[index] ^ 1
+                    place = place + 1 if place + 1 < degree else 0
+                    other, arc = heads[start[node] + place], arcs[start[node] + place] ^ 1
                     if inside[other] or spare[arc] <= 0:
                         continue
                     via[other] = node << 32 | arc
@@ -92,6 +106,8 @@ def _every_gpu_hears(
                     if supply[other] < np.inf:
                         queue[found], inside[other] = other, True
                         found += 1
+                    else:
+                        resume[node] = place
             if missing == missing_before:
                 return False
             for index in range(found):

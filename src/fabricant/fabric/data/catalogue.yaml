@@ -7,7 +7,7 @@ gpus:
   # flops_s is the dense 16-bit peak. matmul_efficiency is the share of it that large matrix products reach;
   # docs/accuracy.md gives the runs that it was fitted on.
   h100: {title: H100 SXM 80 GB, flops_s: 989.0e+12, memory: 80GiB, memory_rate: 3350GB/s, matmul_efficiency: 0.66}
-  a100: {title: A100 SXM 80 GB, flops_s: 312.0e+12, memory: 80GiB, memory_rate: 2039GB/s, matmul_efficiency: 0.72}
+  a100: {title: A100 SXM 80 GB, flops_s: 312.0e+12, memory: 80GiB, memory_rate: 2039GB/s, matmul_efficiency: 0.70}
 
 servers:
   # scale_up is one GPU's rate in one direction.

@@ -33,11 +33,14 @@ def boundary_bytes(plan: Plan) -> float:
 def pass_s(plan: Plan, chunk: int, forward: bool) -> float:
     """The compute time of one micro-batch in one chunk."""
     matmul_flops_s = plan.tp * plan.gpu.flops_s * plan.gpu.matmul_efficiency
-    # Norms, activations and residuals write what a layer keeps, and read it once.
-    layer_s = _layer_flops(plan) / matmul_flops_s + 2 * _kept_bytes(plan) / plan.gpu.memory_bytes_s
+    # Norms, activations and residuals write what a layer keeps, and read it once. So does unfused attention.
+    byte_s = 2 / plan.gpu.memory_bytes_s
+    scores_s = 0.0 if plan.fused_attention else _score_bytes(plan) * byte_s
+    layer_s = _layer_flops(plan) / matmul_flops_s + _kept_bytes(plan) * byte_s + scores_s
     output_s = _output_flops(plan) / matmul_flops_s if chunk == plan.chunks - 1 else 0.0
     forward_s = plan.chunk_layers[chunk] * layer_s + output_s
-    again_s = {"none": 0.0, "selective": _attention_flops(plan) / matmul_flops_s, "full": layer_s}[plan.recompute]
+    attention_s = _attention_flops(plan) / matmul_flops_s + scores_s
+    again_s = {"none": 0.0, "selective": attention_s, "full": layer_s}[plan.recompute]
     return forward_s if forward else 2 * forward_s + plan.chunk_layers[chunk] * again_s
 
 

@@ -31,6 +31,7 @@ class Plan:
     chunk_layers: tuple[int, ...]
     zero: int
     sp: bool
+    fused_attention: bool
     overlap: bool
     gradient_bytes: int
     recompute: Recompute

@@ -49,6 +49,7 @@ class Train(Workload):
     stages: Counts | None = key(None, "layers in each chunk, such as 7/8/8/7; default: even, with the ends lightest")
     zero: Annotated[int, Field(ge=0, le=3)] = key(1, "ZeRO level: shard the optimizer (1), gradients (2), weights (3)")
     sp: bool = key(True, "sequence parallelism")
+    fused_attention: bool = key(True, "keep attention scores out of memory, as FlashAttention does")
     overlap: bool = key(True, "run data-parallel collectives beside compute")
     dtype: Literal["bf16", "fp16"] = key("bf16", "of weights and activations")
     grad_dtype: Literal["bf16", "fp16", "fp32"] | None = key(None, "of gradients, kept and sent; default: dtype")
@@ -95,6 +96,7 @@ class Train(Workload):
             chunk_layers=self._chunk_layers(model),
             zero=self.zero,
             sp=self.sp,
+            fused_attention=self.fused_attention,
             overlap=self.overlap,
             gradient_bytes=4 if self.grad_dtype == "fp32" else 2,
             recompute=self.recompute or "full",

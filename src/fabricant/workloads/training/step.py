@@ -166,7 +166,9 @@ class _Step:
                 self._reduce(stage, costs.stage_parameters(plan, stage), self.streams[COMPUTE, stage])
         if plan.model.tied and plan.pp > 1:
             size_bytes = plan.model.embedding_parameters * plan.gradient_bytes / plan.tp
-            both_done = self._add(_Node(PP, plan.dp), None, self.streams[COMPUTE, 0], self.streams[COMPUTE, last_stage])
+            # The two copies of a tied embedding add up their gradients once those are reduced.
+            streams = [(kind, end) for kind in (COMPUTE, Op.REDUCESCATTER, Op.ALLREDUCE) for end in (0, last_stage)]
+            both_done = self._add(_Node(PP, plan.dp), None, *map(self.streams.get, streams))
             self._between_stages(0, last_stage, size_bytes, both_done)
             self._between_stages(last_stage, 0, size_bytes, both_done)
         all_done = self._add(_Node(COMPUTE, 1), None, *self.streams.values())
