@@ -66,6 +66,10 @@ def switch_graph(fabric):
     return graph
 
 
+def cable_graph(fabric):
+    return nx.Graph(fabric.link_ends[fabric.link_kind == Link.CABLE].tolist())
+
+
 def sprayed_loads(graph, source, target):
     """The share of a unit on each arc when every switch splits evenly over its shortest-path arcs."""
     distance = nx.shortest_path_length(graph, target=target)

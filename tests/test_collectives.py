@@ -15,14 +15,14 @@ NIC_BYTES_S = 50e9 * 4096 / 4178
 FABRICS = ["fat-tree:oversubscription=3", "rail-optimized", "rail-only", "hpn", "zcube", "bst"]
 
 
-def channels(gpus, domain):
-    pairs = rings(np.array([len(gpus)]), np.array(gpus), domain)
+def channels(gpus, fabric):
+    pairs = rings(np.array([len(gpus)]), np.array(gpus), fabric)
     return pairs.source.reshape(-1, len(gpus)), pairs.target.reshape(-1, len(gpus))
 
 
 def add_stepwise_rings(builder, fabric, gpus, size, steps):
     """Every chunk is a transfer that waits for the chunk before it and for its data to arrive."""
-    sources, targets = channels(gpus, fabric.gpu_domain)
+    sources, targets = channels(gpus, fabric)
     for source, target in zip(sources, targets, strict=True):
         edges = builder.groups(np.stack([source, target], axis=1))
         sends = builder.add(Op.SEND, np.tile(edges, (steps, 1)), size / len(gpus) / len(sources))
@@ -32,7 +32,7 @@ def add_stepwise_rings(builder, fabric, gpus, size, steps):
 
 @given(st.lists(st.integers(0, 63), min_size=2, max_size=40, unique=True), st.sampled_from([1, 2, 4, 8]))
 def test_labelled_data_reaches_every_rank_on_every_channel(gpus, domain_size):
-    for source, target in zip(*channels(gpus, np.arange(64) // domain_size), strict=True):
+    for source, target in zip(*channels(gpus, fabricant.load_fabric("flat:gpus=64", domain=domain_size)), strict=True):
         assert sorted(source) == sorted(gpus)
         holding, seen = {gpu: gpu for gpu in gpus}, {gpu: {gpu} for gpu in gpus}
         for _ in range(len(gpus) - 1):
@@ -44,7 +44,7 @@ def test_labelled_data_reaches_every_rank_on_every_channel(gpus, domain_size):
 
 @pytest.mark.parametrize("servers", [2, 3, 4, 7])
 def test_rings_leave_by_every_nic_once_and_stay_on_their_rails(servers):
-    source, target = channels(range(8 * servers), np.arange(64) // 8)
+    source, target = channels(range(8 * servers), fabricant.load_fabric("flat:gpus=64"))
     crosses = source // 8 != target // 8
     assert Counter(source[crosses].tolist()) == Counter(target[crosses].tolist()) == Counter(range(8 * servers))
     assert np.all(source[crosses] % 8 == target[crosses] % 8)

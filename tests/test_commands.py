@@ -29,7 +29,7 @@ def test_the_main_job(shared, command, tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     without_scripts = re.sub(r"<script>.*?</script>", "", page, flags=re.DOTALL)
     assert not re.search(r'(src|href)="(?!#)', without_scripts)
-    assert without_scripts.count("<svg") == 7 and "What was assumed" in page
+    assert without_scripts.count("<svg") == 2 * 7 and "What was assumed" in page
 
 
 def test_compare_agrees_with_simulate_and_describe():

@@ -4,12 +4,13 @@ from itertools import combinations
 import numpy as np
 import oracles
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from strategies import fabrics
 
 import fabricant
 from fabricant import InputError, load_fabric
-from fabricant.analysis.structure import mean_path_links
+from fabricant.analysis.structure import path_lengths
 from fabricant.fabric.graph import Link, Node
 from fabricant.topologies.fields import field
 from fabricant.topologies.steiner import designs
@@ -28,6 +29,13 @@ PUBLISHED_PARTS = {
     "hpn:gpus=1024,radix=64": (96, 0, 3072, 6144),
     "rail-only:gpus=1024,radix=32": (96, 0, 2048, 4096),
     "rail-optimized:gpus=1024,radix=32": (160, 0, 3072, 6144),
+    "zcube:n=16,k=3,partial=true": (640, 4096, 12288, 24576),
+    "bcube:n=128,k=2": (256, 16384, 16384, 32768),
+    "bcube:n=64,k=2": (128, 4096, 4096, 8192),
+    "bcube:n=32,k=2": (64, 1024, 1024, 2048),
+    "dragonfly:p=8,a=16,h=8,server=host": (2064, 31992, 8256, 16512),
+    "dragonfly:p=6,a=12,h=6,server=host": (876, 10074, 2628, 5256),
+    "dragonfly:p=4,a=8,h=4,server=host": (264, 1980, 528, 1056),
 }
 # The same paper's mean path length, and that with a server's GPUs one link apart. It prints 3.76918 for the second
 # figure of HPN at 1,024 GPUs, where an independent search gives the figure here.
@@ -40,30 +48,19 @@ PUBLISHED_PATHS = {
     "rail-optimized:gpus=16384,radix=128": (5.49240, 5.46420),
     "rail-only:gpus=16384,radix=128": (None, 4.81182),
     "hpn:gpus=16384,radix=256": (3.98450, 3.92895),
+    "bcube:n=32,k=2": (3.87879, 3.65982),
+    "bcube:n=128,k=2": (3.96899, 3.91430),
+    "zcube:n=16,k=3,partial=true": (4.75092, 4.74921),
+    "dragonfly:p=4,a=8,h=4": (4.67867, 4.62732),
+    "dragonfly:p=8,a=16,h=8": (4.85422, 4.85379),
 }
-
-
-@st.composite
-def fabrics(draw, most_gpus=300):
-    family = draw(st.sampled_from(["flat", "fat-tree", "rail-optimized", "rail-only", "hpn", "zcube", "bst"]))
-    keys = f"gpus={draw(st.integers(1, most_gpus))},radix={draw(st.integers(8, 40))}"
-    keys += draw(
-        st.sampled_from(["", ",server=host", ",gpus_per_server=4", ",nics_per_server=4", ",nics_per_server=16"])
-    )
-    if family not in ("flat", "zcube", "bst"):
-        keys += draw(st.sampled_from(["", ",oversubscription=2", ",oversubscription=7:3", ",tiers=3"]))
-    try:
-        return load_fabric(f"{family}:{keys}")
-    except InputError as error:
-        assert "too many" in str(error)
-        assume(False)
 
 
 @pytest.mark.parametrize(("spec", "counts"), PUBLISHED_PARTS.items())
 def test_published_counts(spec, counts):
-    found = fabricant.describe(spec)
+    found = fabricant.describe(spec, site="cabling=paper")
     assert (found.switches, found.links) == (counts[0], counts[1] + counts[2])
-    assert tuple(map(found.parts.quantity, ("switch", "copper", "fibre", "optic"))) == counts
+    assert tuple(map(found.build.quantity, ("switch", "copper", "fibre", "optic"))) == counts
 
 
 def test_hpn_has_uplinks_of_twice_the_port_rate():
@@ -75,23 +72,25 @@ def test_hpn_has_uplinks_of_twice_the_port_rate():
 @pytest.mark.parametrize(("spec", "lengths"), PUBLISHED_PATHS.items())
 def test_published_path_lengths(spec, lengths):
     fabric = load_fabric(spec)
-    found = mean_path_links(fabric), mean_path_links(fabric, via_scale_up=True)
+    found = [paths and paths.mean for paths in (path_lengths(fabric), path_lengths(fabric, via_scale_up=True))]
     assert found == pytest.approx(lengths, abs=6e-6)
 
 
-@settings(max_examples=150)
+@settings(max_examples=400)
 @given(fabrics())
 def test_every_fabric_can_be_built_and_used(fabric):
     switch = fabric.node_kind == Node.SWITCH
     assert fabric.gpus == int(re.search(r"gpus=(\d+)", fabric.name)[1])
-    assert np.all(fabric.cabled_bytes_s()[switch] <= fabric.node_capacity_bytes_s[switch])
-    assert np.all(fabric.cabled_bytes_s()[fabric.node_kind == Node.NIC] == 50e9)
+    assert np.all(fabric.cabled_bytes_s()[switch] <= fabric.node_capacity_bytes_s[switch] * (1 + 1e-9))
+    assert np.all(fabric.cabled_bytes_s()[fabric.node_kind == Node.NIC] <= 50e9 * (1 + 1e-9))
+    assert np.all(fabric.link_ends[:, 0] != fabric.link_ends[:, 1])
     assert np.isfinite(fabricant.simulate(fabric, "alltoall:size=1MB").time_s)
 
 
 @given(fabrics(most_gpus=70))
 def test_mean_path_matches_networkx(fabric):
-    assert mean_path_links(fabric) == pytest.approx(oracles.mean_path(fabric))
+    paths = path_lengths(fabric)
+    assert (paths and paths.mean) == pytest.approx(oracles.mean_path(fabric))
 
 
 @given(st.sampled_from(["fat-tree", "rail-optimized", "hpn"]), st.integers(2, 500), st.sampled_from([16, 24, 32]))
@@ -186,10 +185,3 @@ def test_every_remedy_for_too_many_gpus_works(spec):
         assert load_fabric(family, **keys | {name: value}).gpus
     with pytest.raises(InputError):
         load_fabric(family, **keys | {"radix": int(dict(remedies)["radix"]) - 1})
-
-
-def test_cost_by_hand():
-    found = fabricant.describe("rail-optimized:gpus=1024")
-    switches, cables = 16 + 8, 2048
-    assert found.cost_usd == switches * 36300 + cables * (2 * 649 + 100) + 1024 * 1750
-    assert found.power_w == pytest.approx(switches * 913 + cables * 18 + 1024 * 24.9)

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from fabricant.analysis.result import Result as Result
     from fabricant.api.calls import compare as compare
     from fabricant.api.calls import describe as describe
+    from fabricant.api.calls import designs as designs
+    from fabricant.api.calls import export as export
+    from fabricant.api.calls import grow as grow
     from fabricant.api.calls import model as model
     from fabricant.api.calls import simulate as simulate
     from fabricant.api.listing import listing as listing
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from fabricant.report.charts import cost_figure as cost_figure
     from fabricant.report.charts import time_figure as time_figure
     from fabricant.report.drawing import draw as draw
+    from fabricant.report.drawing import draw_floor as draw_floor
     from fabricant.report.page import write_report as write_report
     from fabricant.traffic.schedule import Op as Op
     from fabricant.traffic.schedule import Schedule as Schedule
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "analysis.description": ["Description"],
     "analysis.result": ["Result"],
-    "api.calls": ["compare", "describe", "model", "simulate"],
+    "api.calls": ["compare", "describe", "designs", "export", "grow", "model", "simulate"],
     "api.listing": ["listing"],
     "api.loading": ["load_fabric"],
     "base.errors": ["InputError"],
@@ -38,7 +42,7 @@ _HOMES = {
     "fabric.graph": ["Fabric"],
     "planning.comparison": ["Comparison"],
     "report.charts": ["cost_figure", "time_figure"],
-    "report.drawing": ["draw"],
+    "report.drawing": ["draw", "draw_floor"],
     "report.page": ["write_report"],
     "traffic.schedule": ["Op", "Schedule", "ScheduleBuilder"],
 }

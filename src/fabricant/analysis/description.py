@@ -1,24 +1,36 @@
 """What `describe` says of a fabric."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from fabricant.analysis.bisection import Bisection, bisection
 from fabricant.analysis.bounds import allgather_bound_bytes_s
-from fabricant.analysis.structure import mean_path_links
+from fabricant.analysis.layers import Layer, layers
+from fabricant.analysis.structure import PathLengths, mean_path_with_a_switch_down, path_lengths, shortest_path_counts
 from fabricant.analysis.tabular import Tabular
-from fabricant.fabric.graph import Fabric, Node
-from fabricant.physical.parts import PartsList, parts_list
+from fabricant.analysis.throughput import Throughput, throughput
+from fabricant.fabric.graph import Fabric
+from fabricant.physical.build import Build, build_on
+from fabricant.physical.site import Site
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Description(Tabular):
     fabric: Fabric
-    parts: PartsList
-    mean_path_links: float | None
+    build: Build
+    layers: list[Layer]
+    paths: PathLengths | None
+    mean_path_switch_down_links: float | None
+    shortest_paths: tuple[float, float] | None  # the least and the median
+    throughput: Throughput | None
+    bisection: Bisection | None
     allgather_bound_gbytes_s: float | None
+
+    def __repr__(self) -> str:
+        return f"<Description of {self.fabric!r}>"
 
     @property
     def gpus(self) -> int:
@@ -33,33 +45,69 @@ class Description(Tabular):
         return self.fabric.cables
 
     @property
+    def mean_path_links(self) -> float | None:
+        return self.paths.mean if self.paths else None
+
+    @property
+    def diameter_links(self) -> int | None:
+        return self.paths.diameter if self.paths else None
+
+    @property
     def cost_usd(self) -> float:
-        return self.parts.cost_usd
+        return self.build.cost_usd
 
     @property
     def power_w(self) -> float:
-        return self.parts.power_w
+        return self.build.power_w
 
     @property
-    def switches_by_role(self) -> dict[str, int]:
-        tiers, counts = np.unique(self.fabric.node_tier[self.fabric.node_kind == Node.SWITCH], return_counts=True)
-        return {self.fabric.tier_role(int(tier)): int(count) for tier, count in zip(tiers, counts, strict=True)}
+    def warnings(self) -> tuple[str, ...]:
+        return self.build.warnings
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return self.fabric.choices + self.parts.assumptions
+        return self.fabric.choices + self.build.assumptions
 
     def table(self) -> pl.DataFrame:
         """The parts list."""
-        return pl.DataFrame(self.parts.rows())
+        return pl.DataFrame(self.build.rows())
 
     def to_dict(self) -> dict[str, Any]:
-        keys = (
-            "gpus switches links switches_by_role mean_path_links allgather_bound_gbytes_s cost_usd power_w assumptions"
-        )
-        return {"name": self.fabric.name, **self._pick(keys), "parts": self.parts.rows()}
+        return {
+            "name": self.fabric.name,
+            **self._pick("gpus switches links mean_path_links diameter_links mean_path_switch_down_links"),
+            "paths_exact": self.paths.exact if self.paths else True,
+            "shortest_paths": self.shortest_paths and dict(zip(("least", "median"), self.shortest_paths, strict=True)),
+            "throughput": self.throughput and self.throughput._asdict(),
+            "bisection": self.bisection and self.bisection._asdict(),
+            "layers": [layer._asdict() for layer in self.layers],
+            **self._pick("allgather_bound_gbytes_s cost_usd power_w"),
+            "lifetime_cost_usd": self.build.lifetime_cost_usd,
+            "racks": self.build.floor.racks,
+            "buildable": not self.warnings,
+            "parts": self.build.rows(),
+            **self._pick("warnings assumptions"),
+        }
 
 
-def describe_fabric(fabric: Fabric) -> Description:
-    bound_bytes_s = allgather_bound_bytes_s(fabric)
-    return Description(fabric, parts_list(fabric), mean_path_links(fabric), bound_bytes_s and bound_bytes_s / 1e9)
+def describe_fabric(fabric: Fabric, site: Site) -> Description:
+    def capacity() -> tuple[Throughput | None, Bisection | None]:
+        found = throughput(fabric)
+        return found, bisection(fabric, found)
+
+    build = build_on(fabric, site)
+    with ThreadPoolExecutor(2) as pool:
+        capacities, switch_down = pool.submit(capacity), pool.submit(mean_path_with_a_switch_down, fabric)
+        bound, paths = pool.submit(allgather_bound_bytes_s, fabric), pool.submit(path_lengths, fabric)
+        counts = pool.submit(shortest_path_counts, fabric)
+    bound_bytes_s = bound.result()
+    return Description(
+        fabric,
+        build,
+        layers(build),
+        paths.result(),
+        switch_down.result(),
+        counts.result(),
+        *capacities.result(),
+        bound_bytes_s and bound_bytes_s / 1e9,
+    )

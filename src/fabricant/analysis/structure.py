@@ -1,44 +1,119 @@
 """Path lengths of any graph."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fabricant.base.arrays import Ints, grouped, ints, ragged
+from fabricant.base.arrays import Ints, grouped, ints, labels, ragged
 from fabricant.fabric.builder import components
-from fabricant.fabric.graph import Fabric, Link
+from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.routing.distances import adjacency, waves
-from fabricant.routing.quotient import labels, neighbourhoods
+from fabricant.routing.quotient import neighbourhoods, refine
+
+# Past this many sources times arcs, a sample of sources stands for all.
+_MOST_EXACT_WORK = 4 * 10**9
+_SAMPLED_SOURCES = 2048
+_MOST_FAILURES_TRIED = 4
+_DIVERSITY_SOURCES = 8
 
 
-def mean_path_links(fabric: Fabric, *, via_scale_up: bool = False, down: Sequence[int] = ()) -> float | None:
-    """The mean, over ordered pairs of GPUs, of the fewest cables between them, or None if some pair has no path.
+class PathLengths(NamedTuple):
+    """In cables between two GPUs, over ordered pairs."""
 
-    GPUs may relay. With `via_scale_up`, two GPUs of one domain are one link apart. The nodes in `down` are left out.
+    mean: float
+    diameter: int
+    exact: bool
+
+
+def path_lengths(fabric: Fabric, *, via_scale_up: bool = False, down: Sequence[int] = ()) -> PathLengths | None:
+    """None if some pair has no path. GPUs may relay.
+
+    With `via_scale_up`, two GPUs of one domain are one link apart. The nodes in `down` are left out.
     """
     # A GPU and its NICs are one vertex, which weighs as much as it has GPUs.
     vertex = components(fabric.nodes, fabric.link_ends[fabric.link_kind == Link.HOST])
-    ends = fabric.link_ends[(fabric.link_kind == Link.CABLE) & ~np.isin(fabric.link_ends, ints(down)).any(axis=1)]
+    ends = fabric.link_ends[fabric.link_kind == Link.CABLE]
+    ends = ends[~np.isin(ends, ints(down)).any(axis=1)] if len(down) else ends
     if via_scale_up:
         ends = np.concatenate([ends, _domain_pairs(fabric)])
     vertices = int(vertex.max()) + 1
     weight = np.bincount(vertex[: fabric.gpus], minlength=vertices)
-    graph = adjacency(vertices, vertex[ends].ravel(), vertex[ends[:, ::-1]].ravel())
     if fabric.gpus < 2 or np.ptp(components(vertices, vertex[ends])[weight > 0]):
         return None
+    graph = adjacency(vertices, vertex[ends].ravel(), vertex[ends[:, ::-1]].ravel())
 
     # Twins, with the same neighbours, are two links apart and equally far from everything else, so one stands for all.
     tail, head = ragged(np.diff(graph.start))[0], ints(graph.neighbour)
     twin = labels(neighbourhoods(np.arange(vertices), tail, head))
+    twin = labels(np.unique(twin, return_index=True)[1][twin])  # in the vertices' order, which keeps batches local
     twins_weight = ints(np.bincount(twin, weight))
-    total = 2 * int(twins_weight @ twins_weight - weight @ weight)
+    among_twins = 2 * int(twins_weight @ twins_weight - weight @ weight)
     graph = adjacency(len(twins_weight), twin[tail], twin[head])
-    for source_weight in np.unique(twins_weight[twins_weight > 0]):
-        for _, hops, reached, bits in waves(graph, np.flatnonzero(twins_weight == source_weight)):
-            total += (
-                hops * int(source_weight) * int(twins_weight[reached] @ np.bitwise_count(bits).sum(axis=1, dtype=int))
-            )
-    return total / (fabric.gpus * (fabric.gpus - 1))
+    sources = np.flatnonzero(twins_weight)
+    exact = len(sources) * len(graph.neighbour) <= _MOST_EXACT_WORK or len(sources) <= _SAMPLED_SOURCES
+    if not exact:
+        sources = np.sort(np.random.default_rng(0).choice(sources, _SAMPLED_SOURCES, replace=False))
+
+    total, diameter = 0, 2 * bool(among_twins)
+    for source_weight in np.unique(twins_weight[sources]):
+        for _, hops, reached, bits in waves(graph, sources[twins_weight[sources] == source_weight]):
+            pairs = int(np.sum(twins_weight[reached] @ np.bitwise_count(bits)))
+            total += hops * int(source_weight) * pairs
+            diameter = max(diameter, hops * bool(pairs))
+    total_of_all = total * fabric.gpus / int(twins_weight[sources].sum())
+    return PathLengths((total_of_all + among_twins) / (fabric.gpus * (fabric.gpus - 1)), diameter, exact)
+
+
+def mean_path_with_a_switch_down(fabric: Fabric, *, via_scale_up: bool = False) -> float | None:
+    """The mean path, averaged over the failure of each switch. None if a failure cuts some GPU off.
+
+    One switch stands for all that colour refinement cannot tell from it. Of many such classes, a few are drawn by size.
+    """
+    switches, arcs = np.flatnonzero(fabric.node_kind == Node.SWITCH), fabric.arcs(Link.CABLE)
+    if not len(switches) or (not via_scale_up and _single_homed(fabric)):
+        return None
+    arcs = fabric.arcs(*Link) if via_scale_up else arcs
+    colour = refine(labels(fabric.node_kind, fabric.node_tier), fabric.arc_tail[arcs], fabric.arc_head[arcs], 0)[
+        switches
+    ]
+    _, first, sizes = np.unique(colour, return_index=True, return_counts=True)
+    tried = switches[first]
+    if len(tried) > _MOST_FAILURES_TRIED:
+        evenly = (2 * np.arange(_MOST_FAILURES_TRIED) + 1) * len(switches) // (2 * _MOST_FAILURES_TRIED)
+        tried, sizes = switches[np.argsort(colour, kind="stable")[evenly]], np.ones(_MOST_FAILURES_TRIED, np.int64)
+    found = [path_lengths(fabric, via_scale_up=via_scale_up, down=[switch]) for switch in tried]
+    return float(np.average([lengths.mean for lengths in found if lengths], weights=sizes)) if all(found) else None
+
+
+def shortest_path_counts(fabric: Fabric) -> tuple[float, float] | None:
+    """The least and the median number of shortest paths to GPUs of other servers, from a few GPUs spread over the ranks.
+
+    Parallel cables are separate paths, and only switches and relaying NICs forward.
+    """
+    arcs = fabric.arcs(Link.CABLE)
+    matrix = csr_array((np.ones(len(arcs)), (fabric.arc_tail[arcs], fabric.arc_head[arcs])), shape=(fabric.nodes,) * 2)
+    nics = np.flatnonzero(fabric.node_kind == Node.NIC)
+    sources = nics[np.unique(np.linspace(0, len(nics) - 1, _DIVERSITY_SOURCES).astype(int))] if len(nics) else nics
+    frontier = np.zeros((fabric.nodes, len(sources)))
+    frontier[sources, np.arange(len(sources))] = 1
+    paths = frontier.copy()
+    while frontier.any():
+        frontier = np.minimum(matrix @ frontier, 1e300) * (paths == 0)
+        paths += frontier
+        frontier[~fabric.node_forwards] = 0
+    counts = paths[nics][(fabric.node_server[nics, None] != fabric.node_server[sources]) & (paths[nics] > 0)]
+    return (float(counts.min()), float(np.median(counts))) if len(counts) else None
+
+
+def _single_homed(fabric: Fabric) -> bool:
+    """Whether some GPU's cables all go to one switch."""
+    vertex = components(fabric.nodes, fabric.link_ends[fabric.link_kind == Link.HOST])
+    arcs = fabric.arcs(Link.CABLE)
+    graph = adjacency(fabric.nodes, vertex[fabric.arc_tail[arcs]], fabric.arc_head[arcs])
+    lone = vertex[: fabric.gpus][np.diff(graph.start)[vertex[: fabric.gpus]] == 1]
+    return bool(np.any(fabric.node_kind[graph.neighbour[graph.start[lone]]] == Node.SWITCH))
 
 
 def _domain_pairs(fabric: Fabric) -> Ints:

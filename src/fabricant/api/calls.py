@@ -2,23 +2,46 @@
 
 import os
 from collections.abc import Mapping
-from typing import Literal, NotRequired, TypedDict, Unpack
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict, Unpack, get_args
 
 from fabricant.analysis.description import Description, describe_fabric
 from fabricant.analysis.result import Result, Traffic
-from fabricant.api.loading import FabricLike, Name, WorkloadLike, load_fabric, load_model, load_workload
+from fabricant.api.loading import (
+    CatalogueLike,
+    FabricLike,
+    Name,
+    SiteLike,
+    WorkloadLike,
+    files_named,
+    load_catalogue,
+    load_fabric,
+    load_model,
+    load_site,
+    load_workload,
+)
 from fabricant.base.errors import InputError, unknown
 from fabricant.base.progress import Progress, silent
 from fabricant.fabric.graph import Fabric
+from fabricant.formats.table import write_table
+from fabricant.formats.text import check_writable
+from fabricant.formats.workbook import is_workbook, write_workbook
+from fabricant.physical.build import Build, build_on
+from fabricant.physical.sheets import SHEETS
 from fabricant.planning.comparison import HASH_SEEDS, Candidate, Comparison, evaluate_all
+from fabricant.planning.growth import Growth, growth
+from fabricant.planning.sparse_designs import SparseDesigns, sparse_designs
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router
-from fabricant.topologies import FAMILIES, USUAL_CANDIDATES
+from fabricant.topologies import FAMILIES, LARGER_FORMS, USUAL_CANDIDATES
+from fabricant.topologies.bst import BalancedSparseTree
 from fabricant.traffic.schedule import Schedule
 from fabricant.workloads.model import Model
 from fabricant.workloads.placement import Placement
 
 Engine = Literal["flow"]
+Format = Literal["parts", "cables", "racks", "xlsx"]
 
 # Beyond this, a hashed run is too slow to repeat unasked.
 _REPEATED_UP_TO_GPUS, _REPEATED_UP_TO_OPERATIONS = 4096, 100_000
@@ -35,9 +58,40 @@ class Routing(TypedDict):
     same_hash: NotRequired[bool]
 
 
-def describe(fabric: FabricLike) -> Description:
+def describe(fabric: FabricLike, *, site: SiteLike = None, catalogue: CatalogueLike = None) -> Description:
     """A fabric's size, structure, parts and cost."""
-    return describe_fabric(load_fabric(fabric))
+    return describe_fabric(load_fabric(fabric, catalogue), load_site(site))
+
+
+def export(
+    fabric: FabricLike, format: Format, path: Name, *, site: SiteLike = None, catalogue: CatalogueLike = None
+) -> Build:
+    """Write a fabric's parts, cables or racks as CSV or xlsx, by the path's suffix, or all three as one workbook."""
+    if format not in get_args(Format):
+        raise unknown("format", format, get_args(Format))
+    if format == "xlsx" and not is_workbook(Path(path)):
+        raise InputError(f"A workbook's name must end in .xlsx. Try {Path(path).with_suffix('.xlsx')}.")
+    check_writable(Path(path), *files_named(fabric, site, catalogue))
+    build = build_on(load_fabric(fabric, catalogue), load_site(site))
+    if format == "xlsx":
+        write_workbook(Path(path), {title: sheet(build) for title, sheet in SHEETS.items()})
+    else:
+        write_table(Path(path), format, SHEETS[format](build))
+    return build
+
+
+def grow(before: FabricLike, after: FabricLike, *, site: SiteLike = None, catalogue: CatalogueLike = None) -> Growth:
+    """The cables to move, add and remove to turn one fabric into another."""
+    return growth(*(build_on(load_fabric(fabric, catalogue), load_site(site)) for fabric in (before, after)))
+
+
+def designs(*, catalogue: CatalogueLike = None, **keys: object) -> SparseDesigns:
+    """The Balanced Sparse Trees that `bst` keys such as `radix` allow. With `gpus`, those that hold so many."""
+    given = {key: value for key, value in keys.items() if value is not None}
+    found = sparse_designs(BalancedSparseTree.from_keys(given), load_catalogue(catalogue))
+    if not found.rows:
+        raise InputError("No design fits these keys. Raise the radix, or lower the GPU count.")
+    return found
 
 
 def model(name: Name) -> Model:
@@ -51,6 +105,7 @@ def simulate(
     engine: Engine = "flow",
     placement: Placement = "contiguous",
     seeds: int | None = None,
+    catalogue: CatalogueLike = None,
     progress: Progress = silent,
     **routing: Unpack[Routing],
 ) -> Result:
@@ -63,7 +118,7 @@ def simulate(
         raise InputError("simulate needs a workload, such as allreduce:size=1GiB.")
     if seeds is not None and not 1 <= seeds <= _MOST_SEEDS:
         raise InputError(f"seeds must be from 1 to {_MOST_SEEDS:,}, not {seeds}.")
-    built = load_fabric(fabric)
+    built = load_fabric(fabric, catalogue)
     loaded = [load_workload(workload, built) for workload in workloads]
     traffic = Traffic.of(Router(built), loaded, placement, policy.seed)
     small = built.gpus <= _REPEATED_UP_TO_GPUS and len(traffic.schedule) <= _REPEATED_UP_TO_OPERATIONS
@@ -76,6 +131,8 @@ def compare(
     gpus: int | None = None,
     keys: Mapping[str, object] | None = None,
     all_families: bool = False,
+    site: SiteLike = None,
+    catalogue: CatalogueLike = None,
     engine: Engine = "flow",
     placement: Placement = "contiguous",
     progress: Progress = silent,
@@ -90,19 +147,23 @@ def compare(
     offered = [*USUAL_CANDIDATES, *FAMILIES] if all_families else [] if asked else list(USUAL_CANDIDATES)
     if offered and gpus is None:
         raise InputError("compare needs a GPU count to size its candidates. Give one, such as --gpus 1024.")
+    hardware, building = load_catalogue(catalogue), load_site(site)
     defaults = {**(keys or {}), **({} if gpus is None else {"gpus": gpus})}
-    built = [load_fabric(fabric, **defaults) for fabric in dict.fromkeys(asked)]
+    built = [load_fabric(fabric, hardware if catalogue else None, **defaults) for fabric in dict.fromkeys(asked)]
     required, errors = len(built), {}
     for name in (name for name in dict.fromkeys(offered) if name not in asked):
         try:
-            built.append(load_fabric(name, **defaults))
+            built.append(load_fabric(name, hardware, **defaults))
         except InputError as error:
             errors[name] = error
+            if name in LARGER_FORMS:
+                with suppress(InputError):
+                    built.append(load_fabric(LARGER_FORMS[name], hardware, **defaults))
 
     gpus = gpus or min(fabric.gpus for fabric in built)
     workloads = [load_workload(workload, _large_enough(fabric, gpus), ranks=gpus) for fabric in built]
     candidates = []
-    for index, found in enumerate(evaluate_all(built, workloads, policy, placement, progress)):
+    for index, found in enumerate(evaluate_all(built, workloads, building, policy, placement, progress)):
         if isinstance(found, Candidate):
             candidates.append(found)
         elif index < required:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fabricant.base.specs import Spec
-from fabricant.fabric.catalogue import catalogue
+from fabricant.fabric.catalogue import built_in_catalogue
+from fabricant.physical.site import Site
 from fabricant.topologies import FAMILIES
 from fabricant.topologies.family import Family
 from fabricant.workloads import WORKLOADS
@@ -15,13 +16,17 @@ from fabricant.workloads.model import presets
 
 def listing() -> dict[str, Any]:
     """Families and workloads with their keys and an example each, model presets, and the hardware catalogue."""
+    catalogue = built_in_catalogue()
     return {
         "families": _entries(FAMILIES, Family),
         "family_keys": _keys(Family),
         "workloads": _entries(WORKLOADS, Workload),
         "workload_keys": _keys(Workload),
         "models": {name: model.parameters for name, model in presets().items()},
-        **catalogue().model_dump(include={"servers", "gpus", "parts"}),
+        "site_keys": _keys(Site),
+        "servers": {name: server.model_dump() for name, server in catalogue.servers.items()},
+        "gpus": {name: gpu.model_dump() for name, gpu in catalogue.gpus.items()},
+        "parts": [part.model_dump() for part in catalogue.parts],
     }
 
 

@@ -1,18 +1,22 @@
 """Names and files to objects."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from fabricant.base.errors import InputError, unknown
-from fabricant.base.specs import Spec, split_spec
+from fabricant.base.specs import Spec, key_name, split_spec
+from fabricant.fabric.catalogue import Catalogue, built_in_catalogue
 from fabricant.fabric.graph import Fabric
+from fabricant.formats.catalogue_file import read_catalogue
 from fabricant.formats.fabric_csv import read_fabric_csv
 from fabricant.formats.flows_csv import read_flows_csv
 from fabricant.formats.hf_config import read_hf_config
 from fabricant.formats.size_cdf import read_size_cdf
-from fabricant.formats.spec_yaml import read_spec_yaml
+from fabricant.formats.spec_yaml import is_yaml, read_spec_yaml, read_yaml
+from fabricant.physical.site import Site
 from fabricant.topologies import FAMILIES
 from fabricant.traffic.schedule import Schedule
 from fabricant.traffic.sizes import DISTRIBUTIONS
@@ -24,24 +28,48 @@ from fabricant.workloads.model import Model, presets
 Name = str | os.PathLike[str]
 FabricLike = Name | Fabric
 WorkloadLike = Name | Schedule
+CatalogueLike = Name | Sequence[Name] | Catalogue | None
+SiteLike = Name | Mapping[str, object] | None
 Loaded = TypeVar("Loaded")
 SpecType = TypeVar("SpecType", bound=Spec)
 
 
-def load_fabric(fabric: FabricLike, **defaults: object) -> Fabric:
-    """A fabric from a spec, a YAML file of its keys or a CSV file of cables. `defaults` are keys that it may leave out."""
+def load_fabric(fabric: FabricLike, catalogue: CatalogueLike = None, **defaults: object) -> Fabric:
+    """A fabric from a spec, a YAML file of its keys or a table of cables. `defaults` are keys that it may leave out."""
     if isinstance(fabric, Fabric):
-        return fabric
-    if (path := _file(fabric, FAMILIES)) and not _is_yaml(path):
-        return read_fabric_csv(path)
-    return _spec(fabric, "family", FAMILIES, defaults).build(os.fspath(fabric))
+        return replace(fabric, catalogue=load_catalogue(catalogue, fabric.catalogue)) if catalogue else fabric
+    if (path := _file(fabric, FAMILIES)) and not is_yaml(path):
+        return read_fabric_csv(path, load_catalogue(catalogue))
+    return _spec(fabric, "family", FAMILIES, defaults).build(os.fspath(fabric), load_catalogue(catalogue))
+
+
+def load_catalogue(catalogue: CatalogueLike, under: Catalogue | None = None) -> Catalogue:
+    """The built-in catalogue with the user's files laid over it in turn."""
+    if isinstance(catalogue, Catalogue):
+        return catalogue
+    merged = under or built_in_catalogue()
+    for name in [catalogue] if isinstance(catalogue, str | os.PathLike) else catalogue or ():
+        merged = read_catalogue(Path(name).expanduser(), merged)
+    return merged
+
+
+def load_site(site: SiteLike) -> Site:
+    """A site from `key=value,...`, a mapping, or a YAML file of its keys."""
+    if site is None or isinstance(site, Mapping):
+        return Site.from_keys(site or {})
+    if not is_yaml(path := Path(site)):
+        return Site.from_keys(split_spec(f"site:{site}")[1])
+    keys = read_yaml(path)
+    if not isinstance(keys, dict):
+        raise InputError(f"{path} must hold a site's keys, such as 'rack_power: 30kW'.")
+    return Site.checked({key_name(str(key)): value for key, value in keys.items()}, f"The site {path}")
 
 
 def load_workload(workload: WorkloadLike, fabric: Fabric, **defaults: object) -> Runnable:
     """A workload from a spec, a YAML file of its keys, or a CSV file of flows between the fabric's endpoints."""
     if isinstance(workload, Schedule):
         return GivenSchedule(workload)
-    if (path := _file(workload, WORKLOADS)) and not _is_yaml(path):
+    if (path := _file(workload, WORKLOADS)) and not is_yaml(path):
         return GivenSchedule(read_flows_csv(path, fabric))
     return _spec(workload, "workload", WORKLOADS, defaults)
 
@@ -53,10 +81,11 @@ def load_model(model: Name) -> Model:
     )
 
 
-def files_named(name: Name) -> list[str]:
-    """Everything in a fabric's or workload's name that could be the path of an input."""
-    text = os.fspath(name)
-    return [text, *(item.partition("=")[2] for item in text.split(","))]
+def files_named(*inputs: object) -> list[str]:
+    """Everything in a call's inputs that could be the path of a file."""
+    names = [name for given in inputs for name in (given if isinstance(given, list | tuple) else [given])]
+    texts = [os.fspath(name) for name in names if isinstance(name, str | os.PathLike)]
+    return [*texts, *(item.partition("=")[2] for text in texts for item in text.split(","))]
 
 
 def _preset_or_file(name: Name, what: str, known: Mapping[str, Loaded], read: Callable[[Path], Loaded]) -> Loaded:
@@ -75,10 +104,6 @@ def _file(name: Name, known: Mapping[str, object]) -> Path | None:
         return None
     looks_like_path = not isinstance(name, str) or "/" in head or Path(head).suffix[1:].isalpha()
     return Path(text) if looks_like_path or os.path.exists(text) else None  # noqa: PTH110
-
-
-def _is_yaml(path: Path) -> bool:
-    return path.suffix.lower() in (".yaml", ".yml")
 
 
 _KEY_LOADERS: dict[str, Callable[[Name], object]] = {

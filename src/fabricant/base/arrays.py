@@ -46,6 +46,17 @@ def rank_within(key: Array) -> Ints:
     return rank
 
 
+def labels(*columns: Array) -> Ints:
+    """One small number for each distinct row of the columns, in the rows' sorted order."""
+    order = np.lexsort(columns[::-1])
+    differs = np.zeros(len(order), bool)
+    for column in columns:
+        differs[1:] |= column[order][1:] != column[order][:-1]
+    label = np.empty(len(order), np.int64)
+    label[order] = np.cumsum(differs)
+    return label
+
+
 def grown(array: Array, size: int) -> Array:
     """The same array if it has `size` items, or else a zero-padded copy at least twice as long."""
     if len(array) >= size:

@@ -20,6 +20,8 @@ Bytes = Annotated[float, BeforeValidator(units.parse_bytes), Field(gt=0, le=1e18
 Rate = Annotated[float, BeforeValidator(units.parse_rate), Field(ge=1, le=1e18)]
 Seconds = Annotated[float, BeforeValidator(units.parse_seconds), Field(ge=0, le=1e9)]
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio), Field(ge=1, le=1000)]
+Watts = Annotated[float, BeforeValidator(units.parse_watts), Field(ge=0, le=1e12)]
+Amount = Annotated[float, Field(ge=0, le=1e12)]
 Share = Annotated[float, BeforeValidator(units.parse_share), Field(gt=0, le=1)]
 
 
@@ -28,10 +30,31 @@ def key(default: Any, meaning: str) -> Any:
     return Field(default, description=meaning)
 
 
-class Spec(BaseModel):
-    """Named, validated keys. A subclass's docstring is its entry in `fabricant list`."""
+class Keys(BaseModel):
+    """Validated keys, whose errors are fit to show."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def checked(cls, keys: Mapping[str, object], subject: str, advice: str = "") -> Self:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for given in keys:
+            if given not in known:
+                raise unknown(f"key of {subject[0].lower()}{subject[1:]}:", str(given), known)
+        try:
+            return cls.model_validate(keys)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            at, cause = str(problem["loc"][0]) if problem["loc"] else "", problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "missing":
+                cause = f"needs the key '{at}'"
+            elif at:
+                cause = f"cannot take {at}={keys[at]}: {cause[0].lower()}{cause[1:]}"
+            raise InputError(f"{subject} {cause}.{advice}") from None
+
+
+class Spec(Keys):
+    """Keys under a name. A subclass's docstring is its entry in `fabricant list`."""
 
     name: ClassVar[str]
     example: ClassVar[str]
@@ -45,19 +68,7 @@ class Spec(BaseModel):
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, object]) -> Self:
-        for given in keys:
-            if given not in cls.model_fields:
-                raise unknown(f"{cls.name} key", given, cls.model_fields)
-        try:
-            return cls.model_validate(keys)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            at, cause = str(problem["loc"][0]) if problem["loc"] else "", problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "missing":
-                cause = f"needs the key '{at}'"
-            elif at:
-                cause = f"cannot take {at}={keys[at]}: {cause[0].lower()}{cause[1:]}"
-            raise InputError(f"{cls.name} {cause}. Example: {cls.example}") from None
+        return cls.checked(keys, cls.name, f" Example: {cls.example}")
 
 
 def key_name(typed: str) -> str:

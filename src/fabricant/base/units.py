@@ -51,6 +51,14 @@ def parse_seconds(value: object) -> float:
     return number * _SECONDS.get(unit, 0.0)
 
 
+def parse_watts(value: object) -> float:
+    example = "a power such as 45kW or a number of watts"
+    number, unit = _split(value, example)
+    if unit.lower() not in ("", "w", "kw"):
+        raise InputError(f"'{value}' is not {example}")
+    return number * (1e3 if unit.lower() == "kw" else 1)
+
+
 def parse_ratio(value: object) -> float:
     example = "a ratio such as 2 or 2:1"
     parts = [_split(part, example) for part in str(value).split(":")]
@@ -100,4 +108,5 @@ def format_count(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    plural = "leaves" if noun == "leaf" else f"{noun}es" if noun.endswith("ch") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +10,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import fabricant
 from fabricant.base.errors import InputError
+from fabricant.cli.options import Catalogue, Json, Output, Simulation, Site
 from fabricant.cli.progress import shown_progress
 
 app = App(
@@ -20,44 +20,6 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 
-Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object.", show_default=False)]
-
-
-@Parameter(name="*", group="Simulation")
-@dataclass(frozen=True)
-class Simulation:
-    """
-    Parameters
-    ----------
-    engine
-        The simulator.
-    lb
-        Load balancing.
-    qps
-        Queue pairs between two GPUs under hashing. Default: one a NIC port.
-    seed
-        For hashes, random traffic and random placement.
-    no_pxn
-        Do not relay over the scale-up domain.
-    same_hash
-        Use one hash at every switch.
-    placement
-        The order in which ranks fill the servers.
-    """
-
-    engine: Literal["flow"] = "flow"
-    lb: Literal["spray", "ecmp"] = "spray"
-    qps: int | None = None
-    seed: int = 0
-    no_pxn: bool = False
-    same_hash: bool = False
-    placement: Literal["contiguous", "random"] = "contiguous"
-
-    def keywords(self) -> dict[str, Any]:
-        keywords = dict(vars(self))
-        return {"pxn": not keywords.pop("no_pxn"), **keywords}
-
-
 _DEFAULTS = Simulation()
 
 
@@ -66,8 +28,10 @@ def compare(
     *fabrics: str,
     workload: str,
     gpus: int | None = None,
-    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
-    keys: str = "",
+    output: Output = None,
+    keys: str | None = None,
+    site: Site = None,
+    catalogue: Catalogue = None,
     all_families: Annotated[bool, Parameter(name="--all")] = False,
     simulation: Simulation = _DEFAULTS,
     as_json: Json = False,
@@ -92,14 +56,16 @@ def compare(
     from fabricant.base.specs import split_spec
     from fabricant.report.terminal import show_comparison
 
-    _check_output(output, *fabrics, workload)
+    _check_output(output, fabrics, workload, site, catalogue)
     with shown_progress() as progress:
         comparison = fabricant.compare(
             *fabrics,
             workload=workload,
             gpus=gpus,
-            keys=split_spec(f"--keys:{keys}")[1],
+            keys=split_spec(f"--keys:{keys or ''}")[1],
             all_families=all_families,
+            site=site,
+            catalogue=catalogue,
             progress=progress,
             **simulation.keywords(),
         )
@@ -110,7 +76,7 @@ def compare(
 
 
 @app.command(sort_key=1)
-def describe(fabric: str, /, *, as_json: Json = False) -> None:
+def describe(fabric: str, /, *, site: Site = None, catalogue: Catalogue = None, as_json: Json = False) -> None:
     """Show a fabric's size, structure, parts and cost.
 
     Parameters
@@ -120,7 +86,7 @@ def describe(fabric: str, /, *, as_json: Json = False) -> None:
     """
     from fabricant.report.terminal import show_description
 
-    description = fabricant.describe(fabric)
+    description = fabricant.describe(fabric, site=site, catalogue=catalogue)
     _print_json(description.to_dict()) if as_json else show_description(description)
 
 
@@ -131,6 +97,7 @@ def simulate(
     *workloads: str,
     flows: Path | None = None,
     seeds: int | None = None,
+    catalogue: Catalogue = None,
     simulation: Simulation = _DEFAULTS,
     as_json: Json = False,
 ) -> None:
@@ -150,15 +117,104 @@ def simulate(
     from fabricant.formats.table import write_table
     from fabricant.report.terminal import show_result
 
-    _check_output(flows, fabric, *workloads)
+    _check_output(flows, fabric, workloads, catalogue)
     with shown_progress() as progress:
-        result = fabricant.simulate(fabric, *workloads, seeds=seeds, progress=progress, **simulation.keywords())
+        result = fabricant.simulate(
+            fabric, *workloads, seeds=seeds, catalogue=catalogue, progress=progress, **simulation.keywords()
+        )
     _print_json(result.to_dict()) if as_json else show_result(result, workloads)
     if flows:
-        write_table(flows, result.flows())
+        write_table(flows, "flows", result.flows())
 
 
 @app.command(sort_key=3)
+def export(
+    fabric: str,
+    /,
+    *,
+    format: Literal["parts", "cables", "racks", "xlsx"],
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    site: Site = None,
+    catalogue: Catalogue = None,
+    as_json: Json = False,
+) -> None:
+    """Write a parts list, a port-to-port cable sheet or a rack list.
+
+    Parameters
+    ----------
+    fabric
+        A spec such as zcube:gpus=1024, or a file.
+    format
+        One table, or all three as a workbook.
+    output
+        A .csv or .xlsx file.
+    """
+    build = fabricant.export(fabric, format, output, site=site, catalogue=catalogue)
+    if as_json:
+        _print_json({"path": str(output), "warnings": build.warnings, "assumptions": build.assumptions})
+    else:
+        print(*(f"Warning: {warning}" for warning in build.warnings), f"Wrote {output}", sep="\n", file=sys.stderr)
+
+
+@app.command(sort_key=4)
+def grow(
+    before: str,
+    after: str,
+    /,
+    *,
+    output: Output = None,
+    site: Site = None,
+    catalogue: Catalogue = None,
+    as_json: Json = False,
+) -> None:
+    """Count the cables to move and add between two sizes or designs.
+
+    Parameters
+    ----------
+    before
+        The fabric that stands: a spec or a file.
+    after
+        The fabric that it is to become.
+    output
+        Write each change to this .csv or .xlsx file.
+    """
+    from fabricant.formats.table import write_table
+    from fabricant.report.terminal import show_growth
+
+    _check_output(output, before, after, site, catalogue)
+    growth = fabricant.grow(before, after, site=site, catalogue=catalogue)
+    _print_json(growth.to_dict()) if as_json else show_growth(growth)
+    if output:
+        write_table(output, "changes", growth.changes)
+
+
+@app.command(sort_key=5)
+def designs(
+    *,
+    radix: int | None = None,
+    gpus: int | None = None,
+    nic: str | None = None,
+    catalogue: Catalogue = None,
+    as_json: Json = False,
+) -> None:
+    """List the Balanced Sparse Trees that a switch can build.
+
+    Parameters
+    ----------
+    radix
+        Ports of a switch. Default: 51.2 Tb/s over the NIC's rate.
+    gpus
+        Only designs that hold so many.
+    nic
+        The rate of a NIC and of each port. Default: 400G.
+    """
+    from fabricant.report.terminal import show_designs
+
+    found = fabricant.designs(radix=radix, gpus=gpus, nic=nic, catalogue=catalogue)
+    _print_json(found.to_dict()) if as_json else show_designs(found)
+
+
+@app.command(sort_key=6)
 def model(model: str, /, *, as_json: Json = False) -> None:
     """Show what a model's configuration means.
 
@@ -173,7 +229,7 @@ def model(model: str, /, *, as_json: Json = False) -> None:
     _print_json(loaded.to_dict()) if as_json else show_model(loaded)
 
 
-@app.command(name="list", sort_key=4)
+@app.command(name="list", sort_key=7)
 def list_names(*, as_json: Json = False) -> None:
     """Show every family, workload, model and server, with keys and examples."""
     from fabricant.report.terminal import show_listing
@@ -181,12 +237,12 @@ def list_names(*, as_json: Json = False) -> None:
     _print_json(fabricant.listing()) if as_json else show_listing(fabricant.listing())
 
 
-def _check_output(path: Path | None, *names: str) -> None:
+def _check_output(path: Path | None, *inputs: object) -> None:
     from fabricant.api.loading import files_named
     from fabricant.formats.text import check_writable
 
     if path:
-        check_writable(path, *(file for name in names for file in files_named(name)))
+        check_writable(path, *files_named(*inputs))
 
 
 def _print_json(facts: dict[str, Any]) -> None:

@@ -14,6 +14,11 @@ from fabricant.fabric.graph import Fabric, Link, Node
 MOST_LINKS = 20_000_000
 
 
+def check_links(links: int) -> None:
+    if links > MOST_LINKS:
+        raise InputError(f"This fabric has more than {MOST_LINKS:,} links, which is the limit. Make it smaller.")
+
+
 def components(nodes: int, ends: Ints) -> Ints:
     """A label for each node, shared by those that the links `ends` connect and numbered in order of first node."""
     graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(nodes, nodes))
@@ -44,17 +49,20 @@ class FabricBuilder:
         self._node_count += count
         return np.arange(self._node_count - count, self._node_count)
 
-    def add_links(self, kind: Link, a: ArrayLike, b: ArrayLike, rate_bytes_s: ArrayLike, latency_s: ArrayLike) -> None:
+    def add_links(
+        self, kind: Link, a: ArrayLike, b: ArrayLike, rate_bytes_s: ArrayLike, latency_s: ArrayLike, axis: ArrayLike = 0
+    ) -> None:
         """Join each `a` to each `b`, broadcasting them against each other."""
-        columns = np.broadcast_arrays(ints(a), ints(b), np.int8(kind), rate_bytes_s, latency_s)
+        columns = np.broadcast_arrays(
+            ints(a), ints(b), np.int8(kind), rate_bytes_s, latency_s, np.asarray(axis, np.int8)
+        )
         self._link_count += columns[0].size
-        if self._link_count > MOST_LINKS:
-            raise InputError(f"This fabric has more than {MOST_LINKS:,} links, which is the limit. Make it smaller.")
+        check_links(self._link_count)
         self._links.append(tuple(column.ravel() for column in columns))
 
     def build(self, name: str, **details: Any) -> Fabric:
         kind, tier, forwards, capacity = (np.concatenate(column) for column in zip(*self._nodes, strict=True))
-        a, b, link_kind, rate, latency = (np.concatenate(column) for column in zip(*self._links, strict=True))
+        a, b, link_kind, rate, latency, axis = (np.concatenate(column) for column in zip(*self._links, strict=True))
         ends = np.where((kind[a] > kind[b])[:, None], np.stack([b, a], axis=1), np.stack([a, b], axis=1))
         return Fabric(
             name=name,
@@ -66,6 +74,7 @@ class FabricBuilder:
             link_kind=link_kind,
             link_rate_bytes_s=rate.astype(float),
             link_latency_s=latency.astype(float),
+            link_axis=axis,
             gpu_server=self._gpu_server,
             gpu_domain=components(len(kind), ends[link_kind == Link.SCALE_UP])[: len(self._gpu_server)],
             choices=tuple(self.choices),

@@ -1,38 +1,42 @@
-"""The hardware catalogue: GPUs, servers, wire constants and priced parts, read from `data/catalogue.yaml`."""
+"""The hardware catalogue: GPUs, servers, wire constants and priced parts. The built-in one is `data/catalogue.yaml`."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BeforeValidator, Field, model_validator
 from ruamel.yaml import YAML
 
-from fabricant.base.errors import unknown
-from fabricant.base.specs import Bytes, Count, Rate, Seconds, Share
+from fabricant.base.errors import InputError, unknown
+from fabricant.base.specs import Amount, Bytes, Count, Keys, Rate, Seconds, Share, Watts
 
-PartKind = Literal["switch", "optic", "fibre", "copper", "nic"]
-
-
-class _Entry(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+PartKind = Literal["switch", "optic", "fibre", "copper", "active", "nic"]
+Text = Annotated[str, BeforeValidator(str)]
 
 
-class Gpu(_Entry):
-    title: str
-    flops_s: float
+class Gpu(Keys):
+    title: Text
+    flops_s: Annotated[float, Field(ge=1, le=1e21)]
     memory_bytes: Bytes = Field(alias="memory")
     memory_bytes_s: Rate = Field(alias="memory_rate")
     matmul_efficiency: Share
 
 
-class Server(_Entry):
+class Server(Keys):
     gpu: str | None = None
     gpus: Count
     nic_bytes_s: Rate = Field(alias="nic")
     scale_up_bytes_s: Rate | None = Field(None, alias="scale_up")
+    domain: Count | None = None
+    mesh: bool = False
+    usd: Amount
+    watts: Watts
+    units: Count
+    rack_watts: Watts | None = Field(None, alias="rack_power")  # of the rack that it comes in
 
 
-class Wire(_Entry):
+class Wire(Keys):
     payload_bytes: Bytes = Field(alias="payload")
     header_bytes: Bytes = Field(alias="header")
     nic_cable_latency_s: Seconds = Field(alias="nic_cable_latency")
@@ -41,22 +45,62 @@ class Wire(_Entry):
     scale_up_efficiency: Share
 
 
-class Part(_Entry):
+class Part(Keys):
     kind: PartKind
-    name: str
-    rate_bytes_s: Rate = Field(alias="rate")
-    usd: float
-    watts: float
-    basis: Literal["list", "fitted", "estimate"]
-    source: str
-    date: str
+    name: Text
+    rate_bytes_s: Rate = Field(0.0, alias="rate")
+    reach_m: Amount = 0.0
+    cages: Annotated[int, Field(ge=0, le=2**20)] = 0
+    slowest_port_bytes_s: Rate = Field(100e9 / 8, alias="slowest_port")
+    most_ports: Count = 10**9
+    units: Count = 2
+    usd: Amount
+    watts: Watts = 0.0
+    basis: Literal["list", "fitted", "estimate", "quote"]
+    source: Text
+    date: Text = ""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needs = {
+            "rate": self.kind != "fibre" and not self.rate_bytes_s,
+            "cages": self.kind == "switch" and not self.cages,
+        }
+        needs["reach_m"] = self.kind not in ("switch", "nic") and not self.reach_m
+        if missing := [key for key, lacking in needs.items() if lacking]:
+            raise InputError(f"needs {' and '.join(map(repr, missing))}, as it is a new {self.kind}")
+        return self
 
 
-class Catalogue(_Entry):
-    gpus: dict[str, Gpu]
-    servers: dict[str, Server]
-    wire: Wire
-    parts: tuple[Part, ...]
+class Catalogue:
+    """Built from documents in the catalogue's form. A later one adds entries, or changes keys of those it names."""
+
+    def __init__(self, document: Mapping[str, Any], under: "Catalogue | None" = None, origin: str = "") -> None:
+        sections = ("gpus", "servers", "wire", "parts")
+        for section in document.keys() - sections:
+            raise unknown("catalogue section", str(section), sections)
+        quoted = {"basis": "quote", "source": origin, "date": ""} if under else {}
+        parts = _named(document.get("parts") or [])
+        given = {name: _by_name(name, document.get(name) or {}) for name in ("gpus", "servers")}
+        given |= {"wire": _by_name("wire", {"wire": document.get("wire") or {}}), "parts": _by_name("parts", parts)}
+        self._entries: dict[str, dict[str, dict[str, Any]]] = {}
+        for section, entries in given.items():
+            merged = self._entries[section] = dict(under._entries[section]) if under else {}
+            for name, keys in entries.items():
+                merged[name] = merged.get(name, {}) | (quoted if section == "parts" else {}) | keys
+        self.gpus = {name: Gpu.checked(keys, f"The GPU '{name}'") for name, keys in self._entries["gpus"].items()}
+        self.servers = {
+            name: Server.checked(keys, f"The server '{name}'") for name, keys in self._entries["servers"].items()
+        }
+        self.wire = Wire.checked(self._entries["wire"]["wire"], "The wire section")
+        by_name = {
+            name: Part.checked(keys, f"The part '{keys['name']}'") for name, keys in self._entries["parts"].items()
+        }
+        self.parts = tuple(by_name.values())
+        # The user's new parts are preferred to built-in ones, even to cheaper ones: they are what the user can buy.
+        built_in = under._built_in if under else frozenset(by_name)
+        self._built_in: frozenset[str] = built_in
+        self.own_parts = frozenset(part for name, part in by_name.items() if name not in built_in)
 
     def gpu(self, name: str) -> Gpu:
         if name.lower() not in self.gpus:
@@ -69,7 +113,22 @@ class Catalogue(_Entry):
         return self.servers[name.lower()]
 
 
+def _named(parts: object) -> dict[str, Any]:
+    if not isinstance(parts, list) or not all(isinstance(part, dict) and part.get("name") for part in parts):
+        raise InputError("'parts' must be a list of entries that each have a 'name'.")
+    named = {str(part["name"]).lower(): part for part in parts}
+    if twice := [part["name"] for part in parts if named[str(part["name"]).lower()] is not part]:
+        raise InputError(f"The part '{twice[0]}' is listed twice. Keep one.")
+    return named
+
+
+def _by_name(section: str, entries: object) -> dict[str, dict[str, Any]]:
+    if not isinstance(entries, dict) or not all(isinstance(keys, dict) for keys in entries.values()):
+        raise InputError(f"'{section}' must hold its entries by name, each with its keys.")
+    return {str(name).lower(): keys for name, keys in entries.items()}
+
+
 @cache
-def catalogue() -> Catalogue:
+def built_in_catalogue() -> Catalogue:
     text = files(__package__).joinpath("data/catalogue.yaml").read_text(encoding="utf-8")
-    return Catalogue.model_validate(YAML(typ="safe").load(text))
+    return Catalogue(YAML(typ="safe").load(text))

@@ -1,13 +1,13 @@
 """The Fabric: an immutable graph held as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
 from fabricant.base.arrays import Array, Bools, Floats, Ints, ints, rank_within
-from fabricant.fabric.catalogue import Gpu
+from fabricant.fabric.catalogue import Catalogue, Gpu, Server, built_in_catalogue
 
 
 class Node(IntEnum):
@@ -19,8 +19,11 @@ class Node(IntEnum):
 
 class Link(IntEnum):
     CABLE = 0  # scale-out, between NICs and switches
-    SCALE_UP = 1  # from a GPU to a scale-up switch
+    SCALE_UP = 1  # from a GPU to a scale-up switch, or in a mesh to another GPU
     HOST = 2  # from a GPU to a NIC; as fast as the NIC's ports together
+
+
+_KIND_ROLES = ("GPU", "NIC", "switch", "scale-up")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,9 +43,11 @@ class Fabric:
     link_kind: Array
     link_rate_bytes_s: Floats
     link_latency_s: Floats
+    link_axis: Array  # a label that tells apart kinds of link between the same tiers, such as a torus's dimensions
     gpu_server: Ints
     gpu_domain: Ints  # a GPU with no scale-up link is alone in its domain
-    gpu: Gpu | None = None
+    server: Server | None = None  # if it is known
+    catalogue: Catalogue = field(default_factory=built_in_catalogue)
     cable_efficiency: float = 1.0  # the share of a link's rate left for payload
     scale_up_efficiency: float = 1.0
     given_names: tuple[str, ...] | None = None
@@ -71,6 +76,35 @@ class Fabric:
     @property
     def cables(self) -> int:
         return int(np.count_nonzero(self.link_kind == Link.CABLE))
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return self.catalogue.gpu(self.server.gpu) if self.server and self.server.gpu else None
+
+    @property
+    def mesh(self) -> bool:
+        """Whether GPUs are linked to each other, with no scale-up switch between them."""
+        return bool(np.any(self.link_ends[:, 1] < self.gpus))
+
+    @cached_property
+    def node_server(self) -> Ints:
+        """The server of each GPU and NIC, and -1 for other nodes."""
+        server = np.full(self.nodes, -1)
+        server[: self.gpus] = self.gpu_server
+        gpu, nic = self.link_ends[self.link_kind == Link.HOST].T
+        server[nic] = self.gpu_server[gpu]
+        return server
+
+    @cached_property
+    def node_level(self) -> Ints:
+        """How far up each switch is: 1 for all tiers that have NICs on them, then 2 and so on. 0 for other nodes."""
+        tiers = np.arange(self.node_tier.max() + 1)
+        return ints(
+            np.where(np.isin(tiers, self._facing_tiers), 1, 1 + np.cumsum(~np.isin(tiers, [0, *self._facing_tiers])))[
+                self.node_tier
+            ]
+            * (self.node_tier > 0)
+        )
 
     @property
     def arc_tail(self) -> Ints:
@@ -105,18 +139,29 @@ class Fabric:
             return self.given_names[node]
         return f"{self.node_role(node).replace(' ', '-').lower()}{self._place_in_role[node]}"
 
+    def node_names(self) -> list[str]:
+        return [self.node_name(node) for node in range(self.nodes)]
+
     def node_role(self, node: int) -> str:
         if self.node_kind[node] != Node.SWITCH:
-            return {Node.GPU: "GPU", Node.NIC: "NIC", Node.SCALE_UP: "scale-up"}[Node(self.node_kind[node])]
+            return _KIND_ROLES[self.node_kind[node]]
         return self.tier_role(int(self.node_tier[node]))
 
     def tier_role(self, tier: int) -> str:
         return self._tier_roles[tier]
 
     @cached_property
+    def _facing_tiers(self) -> list[int]:
+        near, far = self.link_ends[self.link_kind == Link.CABLE].T
+        return [
+            tier
+            for tier in np.flatnonzero(np.bincount(self.node_tier[far[self.node_kind[near] == Node.NIC]])).tolist()
+            if tier
+        ]
+
+    @cached_property
     def _tier_roles(self) -> dict[int, str]:
-        nic_cables = self.link_ends[(self.link_kind == Link.CABLE) & (self.node_kind[self.link_ends[:, 0]] == Node.NIC)]
-        facing = set(np.unique(self.node_tier[nic_cables[:, 1]]).tolist()) - {0}
+        facing = self._facing_tiers
         tiers = range(1, int(self.node_tier.max()) + 1)
         leaves = {tier: "leaf" if len(facing) == 1 else f"leaf {chr(ord('A') + tier - 1)}" for tier in facing}
         upper = dict(zip((tier for tier in tiers if tier not in facing), ("spine", "core"), strict=False))

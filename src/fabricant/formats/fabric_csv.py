@@ -9,6 +9,7 @@ from fabricant.base.arrays import Bools, Ints, ints
 from fabricant.base.errors import InputError
 from fabricant.base.units import GBPS, parse_rate, parse_seconds
 from fabricant.fabric.builder import FabricBuilder, components
+from fabricant.fabric.catalogue import Catalogue
 from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.formats.table import Table, read_table
 from fabricant.routing.distances import adjacency, waves
@@ -22,7 +23,7 @@ _KINDS = {
 }
 
 
-def read_fabric_csv(path: Path) -> Fabric:
+def read_fabric_csv(path: Path, catalogue: Catalogue) -> Fabric:
     table = read_table(path, ("a", "b", "gbps"), ("latency_us", "kind_a", "kind_b"), {"gb_s": "gbps"})
     names, ends = _nodes(table)
     rate = table.numbers("gbps", lambda cell: parse_rate(cell) / GBPS) * GBPS
@@ -63,7 +64,7 @@ def read_fabric_csv(path: Path) -> Fabric:
         builder.choices.append("Nodes with one cable are the endpoints, ranked by name, and the others are switches.")
     builder.choices.append("Links carry their full rate as payload, with no headers.")
     given = tuple(names.gather(np.concatenate([gpus, with_nic, switches, domains])))
-    return builder.build(str(path), given_names=given)
+    return builder.build(str(path), given_names=given, catalogue=catalogue)
 
 
 def _nodes(table: Table) -> tuple[pl.Series, Ints]:

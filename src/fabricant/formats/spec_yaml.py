@@ -12,13 +12,21 @@ from fabricant.formats.text import read_text
 _NAME_KEYS = ("family", "workload", "name")
 
 
-def read_spec_yaml(path: Path) -> tuple[str, dict[str, object]]:
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def read_yaml(path: Path) -> object:
     try:
-        document = YAML(typ="safe").load(read_text(path))
+        return YAML(typ="safe").load(read_text(path))
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         raise InputError(f"{path}{where} is not valid YAML: {getattr(error, 'problem', None) or error}.") from None
+
+
+def read_spec_yaml(path: Path) -> tuple[str, dict[str, object]]:
+    document = read_yaml(path)
     if isinstance(document, dict):
         name, keys = next(iter(document.items()), ("", None))
         if len(document) != 1 or not isinstance(keys, dict):

@@ -1,4 +1,4 @@
-"""CSV tables as people and spreadsheets save them."""
+"""CSV and xlsx tables as people and spreadsheets save them."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ import polars as pl
 from fabricant.base.arrays import Bools, Floats
 from fabricant.base.errors import InputError
 from fabricant.formats.text import read_text, write_text
+from fabricant.formats.workbook import first_sheet_as_csv, is_workbook, write_workbook
 
 _LINE = "line number"
 _HEADER_WITHIN_LINES = 50
@@ -61,11 +62,9 @@ class Table:
         return values
 
     def _bare_numbers(self, column: str) -> pl.Series:
-        cells = (
-            self.rows[column]
-            .str.replace_all(r"(\d)[\s'\u2019_](\d{3})", "$1$2")
-            .str.replace_all(r"(\d)[\s'\u2019_](\d)", "$1$2")
-        )
+        cells = self.rows[column].str.replace_all(r"^(US)?\$\s*|\s*(\$|USD)$", "")
+        for _ in range(2):  # neighbouring matches cannot overlap
+            cells = cells.str.replace_all(r"(\d)[\s'\u2019_](\d{3})", "$1$2")
 
         def matches(pattern: str) -> pl.Series:
             return cells.str.contains(pattern).fill_null(False)
@@ -95,8 +94,9 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], ali
         name = re.sub(r"\W+", "_", cell.lower()).strip("_")
         return aliases.get(name, name)
 
-    text = io.StringIO(read_text(path), newline=None)
-    for line in range(1, _HEADER_WITHIN_LINES + 1):
+    text = io.StringIO(first_sheet_as_csv(path) if is_workbook(path) else read_text(path), newline=None)
+    line = 0
+    while (line := line + 1) <= _HEADER_WITHIN_LINES:
         first = text.readline()[: csv.field_size_limit()]
         headers = {mark: [heading(cell) for cell in next(csv.reader([first], delimiter=mark), [])] for mark in ",;\t|"}
         if separator := next((mark for mark, header in headers.items() if set(required) <= set(header)), ""):
@@ -141,6 +141,9 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], ali
     return table
 
 
-def write_table(path: Path, rows: pl.DataFrame) -> None:
-    """Write CSV in which a spreadsheet finds no formula."""
-    write_text(path, rows.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv())
+def write_table(path: Path, title: str, rows: pl.DataFrame) -> None:
+    """Write a workbook or CSV, by the path's suffix, in which a spreadsheet finds no formula."""
+    if is_workbook(path):
+        write_workbook(path, {title: rows})
+    else:
+        write_text(path, rows.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv())

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -15,9 +16,12 @@ from fabricant.analysis.result import Result, Traffic
 from fabricant.analysis.tabular import Tabular
 from fabricant.base.errors import InputError
 from fabricant.base.progress import Progress
-from fabricant.base.units import format_rate
-from fabricant.fabric.graph import Fabric, Node
-from fabricant.physical.parts import PartsList, parts_list
+from fabricant.base.units import format_rate, format_usd, format_watts
+from fabricant.fabric.graph import Fabric
+from fabricant.physical.build import Build, build_on
+from fabricant.physical.floor import server_of
+from fabricant.physical.site import HOURS_A_YEAR, Site
+from fabricant.planning.decision import OTHER_ERROR, TRAINING_ERROR, Decision, Option, decide
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router
 from fabricant.workloads.job import Runnable, StepFacts
@@ -25,7 +29,6 @@ from fabricant.workloads.placement import Placement
 
 HASH_SEEDS = 3
 HASH_QUEUE_PAIRS = 4
-CLOSE = 0.01  # a gap in time that is too small to pay for
 _MOST_WORKERS = 4
 
 
@@ -46,7 +49,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Candidate:
     fabric: Fabric
-    parts: PartsList
+    build: Build
     main: Outcome  # under the policy asked for, which is spraying by default
     hashed: Outcome
     step: StepFacts | None
@@ -66,11 +69,11 @@ class Candidate:
 
     @property
     def cost_usd(self) -> float:
-        return self.parts.cost_usd
+        return self.build.cost_usd
 
     @property
     def power_w(self) -> float:
-        return self.parts.power_w
+        return self.build.power_w
 
     @property
     def assumptions(self) -> list[str]:
@@ -80,12 +83,39 @@ class Candidate:
             note if note.startswith("Hashing") else f"Under hashing, {note[0].lower()}{note[1:]}"
             for note in hashed_only
         )
-        return [*self.main.assumptions, *hashed, *self.parts.assumptions]
+        notes = [*self.main.assumptions, *hashed, *self.build.assumptions]
+        if self.cluster_costs_usd():
+            server = server_of(self.fabric)
+            notes.append(
+                f"A server of {server.gpus} GPUs costs {format_usd(server.usd)} and draws {format_watts(server.watts)}. "
+                "The cost of a token takes the cluster to train without a pause."
+            )
+        return notes
+
+    def cluster_costs_usd(self) -> dict[str, float] | None:
+        """None unless the workload makes tokens on the GPUs whose price is known."""
+        gpu = server_of(self.fabric).gpu
+        return (
+            self.build.cluster_costs_usd()
+            if self.step and gpu and self.fabric.catalogue.gpu(gpu) == self.step.gpu
+            else None
+        )
+
+    def usd_per_billion_tokens(self, *, hashed: bool = False) -> float | None:
+        """Servers, network and electricity, over the tokens that the cluster trains on in its years of service."""
+        if not self.step or not (costs_usd := self.cluster_costs_usd()):
+            return None
+        steps = self.build.site.years * HOURS_A_YEAR * 3600 / (self.hashed if hashed else self.main).time_s
+        return sum(costs_usd.values()) / (steps * self.step.tokens) * 1e9
 
     def row(self) -> dict[str, Any]:
         figures = {name: getattr(self, name) for name in ("name", "time_s", "time_hashed_s", "cost_usd", "power_w")}
-        counts = {"switches": self.fabric.switches, "links": self.fabric.cables, "optics": self.parts.quantity("optic")}
-        return figures | counts
+        counts = {"switches": self.fabric.switches, "links": self.fabric.cables, "optics": self.build.quantity("optic")}
+        money = {
+            "lifetime_cost_usd": self.build.lifetime_cost_usd,
+            "usd_per_billion_tokens": self.usd_per_billion_tokens(),
+        }
+        return figures | counts | money | {"buildable": not self.build.warnings}
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,11 +129,20 @@ class Comparison(Tabular):
     def __repr__(self) -> str:
         return repr(self.table())
 
-    def best_buy(self, *, hashed: bool = False) -> Candidate:
-        """The cheapest fabric among those that are close to the fastest."""
-        times_s = [(candidate.hashed if hashed else candidate.main).time_s for candidate in self.fabrics]
-        close = [c for c, time_s in zip(self.fabrics, times_s, strict=True) if time_s <= min(times_s) * (1 + CLOSE)]
-        return min(close, key=lambda candidate: candidate.cost_usd)
+    def __getitem__(self, name: str) -> Candidate:
+        return {candidate.name: candidate for candidate in self.fabrics}[name]
+
+    def decision(self, *, hashed: bool = False) -> Decision:
+        """Among the fabrics that the catalogue can build, if there are any."""
+        real = [candidate for candidate in self.fabrics if not candidate.build.warnings] or self.fabrics
+        priced = all(candidate.cluster_costs_usd() for candidate in real)
+        options = [
+            Option(
+                c.name, (c.hashed if hashed else c.main).time_s, c.cost_usd, c.cluster_costs_usd() if priced else None
+            )
+            for c in real
+        ]
+        return decide(options, TRAINING_ERROR if real[0].step else OTHER_ERROR)
 
     @property
     def assumptions(self) -> list[str]:
@@ -122,11 +161,16 @@ class Comparison(Tabular):
     def warnings(self) -> list[str]:
         """What is wrong with the workload, and what could not be held equal."""
         found = list(dict.fromkeys(warning for candidate in self.fabrics for warning in candidate.warnings))
-        traits = [_traits(candidate.fabric) for candidate in self.fabrics]
+        traits = [_traits(candidate.build) for candidate in self.fabrics]
         for trait in traits[0]:
-            if len({each[trait] for each in traits}) > 1:
-                values = (f"{c.name} has {each[trait]}" for c, each in zip(self.fabrics, traits, strict=True))
-                found.append(f"The fabrics differ in {trait}: {'; '.join(values)}.")
+            (usual, _), *others = Counter(each[trait] for each in traits).most_common()
+            if others:
+                odd = (
+                    f"{c.name} has {each[trait]}"
+                    for c, each in zip(self.fabrics, traits, strict=True)
+                    if each[trait] != usual
+                )
+                found.append(f"The fabrics differ in {trait}: {', '.join(odd)}, against {usual}.")
         return found
 
     def table(self) -> pl.DataFrame:
@@ -140,25 +184,36 @@ class Comparison(Tabular):
             c.row() | details(c.main) | {"hashed": details(c.hashed), "assumptions": self.own_assumptions(c)}
             for c in self.fabrics
         ]
-        return {"fabrics": fabrics, "best_buy": self.best_buy().name} | self._pick(
-            "workload gpus left_out warnings assumptions"
-        )
+        return {
+            "fabrics": fabrics,
+            "decision": _plain(self.decision()),
+            "decision_hashed": _plain(self.decision(hashed=True)),
+        } | self._pick("workload gpus left_out warnings assumptions")
 
 
-def _traits(fabric: Fabric) -> dict[str, str]:
+def _plain(decision: Decision) -> dict[str, Any]:
+    return decision._asdict() | {"flips": [flip._asdict() for flip in decision.flips]}
+
+
+def _traits(build: Build) -> dict[str, str]:
     """What a fair comparison holds equal."""
-    silicon = np.maximum(fabric.node_capacity_bytes_s, fabric.cabled_bytes_s())[fabric.node_kind == Node.SWITCH]
+    fabric, models = build.fabric, [fitting.model for fitting in build.switches.fittings]
     return {
         "GPU count": f"{fabric.gpus:,}",
         "GPU type": fabric.gpu.title if fabric.gpu else "none",
         "bandwidth for each GPU": format_rate(float(np.median(fabric.gpu_injection_bytes_s()))),
         "scale-up domain": f"{np.bincount(fabric.gpu_domain).max()} GPUs",
-        "switch size": format_rate(silicon.max(initial=0)),
+        "switch size": format_rate(max(model.rate_bytes_s for model in models)) if models else "no switches",
     }
 
 
 def evaluate_all(
-    fabrics: Sequence[Fabric], workloads: Sequence[Runnable], policy: Policy, placement: Placement, progress: Progress
+    fabrics: Sequence[Fabric],
+    workloads: Sequence[Runnable],
+    site: Site,
+    policy: Policy,
+    placement: Placement,
+    progress: Progress,
 ) -> list[Candidate | InputError]:
     """Each fabric with its workload, in parallel. A fabric that cannot run it gives its error."""
     cancelled = threading.Event()
@@ -169,7 +224,7 @@ def evaluate_all(
 
     def attempt(fabric: Fabric, workload: Runnable) -> Candidate | InputError:
         try:
-            return _evaluate(fabric, workload, policy, placement, stop_if_cancelled)
+            return _evaluate(fabric, workload, site, policy, placement, stop_if_cancelled)
         except InputError as error:
             return error
 
@@ -186,10 +241,10 @@ def evaluate_all(
 
 
 def _evaluate(
-    fabric: Fabric, workload: Runnable, policy: Policy, placement: Placement, progress: Progress
+    fabric: Fabric, workload: Runnable, site: Site, policy: Policy, placement: Placement, progress: Progress
 ) -> Candidate:
     progress("Routing", 0)
-    router = Router(fabric)
+    router, build = Router(fabric), build_on(fabric, site)
     hashing = policy.model_copy(update={"lb": "ecmp", "qps": policy.qps or HASH_QUEUE_PAIRS})
     main: Outcome | None = None
     hashed: Outcome | None = None
@@ -198,7 +253,7 @@ def _evaluate(
         main = _better(main, [traffic.run(policy, progress)])
         hashed = _better(hashed, [traffic.run(hashing.with_seed(policy.seed + n), progress) for n in range(HASH_SEEDS)])
     assert main and hashed
-    return Candidate(fabric, parts_list(fabric), main, hashed, traffic.jobs[0].step, traffic.jobs[0].warnings)
+    return Candidate(fabric, build, main, hashed, traffic.jobs[0].step, traffic.jobs[0].warnings + build.warnings)
 
 
 def _better(best: Outcome | None, draws: list[Result]) -> Outcome:

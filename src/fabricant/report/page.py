@@ -11,18 +11,19 @@ from fabricant.formats.text import write_text
 from fabricant.planning.comparison import Comparison
 from fabricant.report import wording
 from fabricant.report.charts import cost_figure, time_figure
-from fabricant.report.drawing import draw
+from fabricant.report.drawing import draw, draw_floor
 from fabricant.report.templating import render
 
 
 def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    parts = {line.part: None for candidate in comparison.fabrics for line in candidate.parts.lines}
+    parts = {line.part: None for candidate in comparison.fabrics for line in candidate.build.lines}
     page = render(
         "comparison.html",
         comparison=comparison,
         wording=wording,
         draw=draw,
-        parts=sorted(parts, key=lambda part: (part.kind, part.rate_bytes_s)),
+        draw_floor=draw_floor,
+        parts=sorted(parts, key=lambda part: (part.kind, part.rate_bytes_s, part.reach_m)),
         plotly=get_plotlyjs(),
         time_chart=_chart(time_figure(comparison), "time-chart"),
         cost_chart=_chart(cost_figure(comparison), "cost-chart"),

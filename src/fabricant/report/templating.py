@@ -21,6 +21,7 @@ def _environment() -> Environment:
         "bytes": units.format_bytes,
         "usd": units.format_usd,
         "watts": units.format_watts,
+        "counted": units.counted,
         "commas": "{:,}".format,
         "percent": "{:.1%}".format,
     }

@@ -9,8 +9,18 @@ from rich.table import Table
 
 from fabricant.analysis.description import Description
 from fabricant.analysis.result import Result
-from fabricant.base.units import format_bytes, format_count, format_rate, format_seconds, format_usd, format_watts
+from fabricant.base.units import (
+    counted,
+    format_bytes,
+    format_count,
+    format_rate,
+    format_seconds,
+    format_usd,
+    format_watts,
+)
 from fabricant.planning.comparison import Comparison
+from fabricant.planning.growth import GROWTH_ASSUMPTIONS, Growth
+from fabricant.planning.sparse_designs import COST_ASSUMPTION, SparseDesigns
 from fabricant.report import wording
 from fabricant.workloads.model import Model
 
@@ -65,39 +75,96 @@ def show_comparison(comparison: Comparison) -> None:
     screen.table(*wording.ranking(comparison))
     screen.console.print("\n" + " ".join(wording.verdict(comparison)))
     screen.notes("Warnings", comparison.warnings)
+    screen.notes("What would change the choice", wording.flips(comparison))
     screen.notes("Left out", [f"{name}: {reason}" for name, reason in comparison.left_out.items()])
     own = (f"{c.name}: {' '.join(notes)}" for c in comparison.fabrics if (notes := comparison.own_assumptions(c)))
     screen.notes("Assumed", [*comparison.assumptions, *own])
 
 
 def show_description(description: Description) -> None:
-    screen, bound, path = _Screen(), description.allgather_bound_gbytes_s, description.mean_path_links
-    roles = ", ".join(f"{count:,} {role}" for role, count in description.switches_by_role.items())
+    screen, build, bound = _Screen(), description.build, description.allgather_bound_gbytes_s
     screen.heading(description.fabric.name, gap=False)
     screen.facts(
         {
-            "GPUs": f"{description.gpus:,}",
-            "Switches": f"{description.switches:,} ({roles})" if roles else "0",
-            "Cables": f"{description.links:,}",
-            "Mean path": "none: not every pair of GPUs is joined by cables" if path is None else f"{path:.5f} links",
+            "Size": f"{description.gpus:,} GPUs, {counted(description.switches, 'switch')}, {counted(description.links, 'cable')}",
+            **_structure(description),
             "All-gather bound": bound is not None and f"{bound:,.1f} GB/s",
-            "Cost": f"{format_usd(description.cost_usd)} ({format_usd(description.cost_usd / description.gpus)} a GPU)",
-            "Power": format_watts(description.power_w),
+            "Cost": f"{format_usd(build.cost_usd)} ({format_usd(build.cost_usd / description.gpus)} a GPU), or "
+            f"{format_usd(build.lifetime_cost_usd)} with {build.site.years:g} years of electricity",
+            "Power": format_watts(build.power_w),
         }
     )
+    if description.layers:
+        screen.heading("Ports")
+        ports = (
+            (role, *(f"{count:,}" for count in counts), f"{ratio:.3g}:1" if ratio else "")
+            for role, *counts, ratio in description.layers
+        )
+        screen.table(("Tier", "Switches", "Down", "Across", "Up", "Unused", "Spare", "Oversubscription"), ports)
     screen.heading("Parts")
     rows = (
         (
-            line.part.name,
-            f"{line.quantity:,}",
-            *map(format_usd, (line.part.usd, line.cost_usd)),
-            format_watts(line.power_w),
-            f"{line.part.basis}, {line.part.date}",
+            *(line.part.name, f"{line.quantity:,}" + f" + {line.spares:,} spare" * bool(line.spares)),
+            *(format_usd(line.part.usd), format_usd(line.cost_usd), format_watts(line.power_w)),
+            f"{line.part.basis} {line.part.date}",
         )
-        for line in description.parts.lines
+        for line in build.lines
     )
     screen.table(("Part", "Quantity", "Each", "Cost", "Power", "Price basis"), rows, text_columns=(0, 5))
+    screen.notes("Warnings", description.warnings)
     screen.notes("Assumed", description.assumptions)
+
+
+def _structure(description: Description) -> dict[str, str]:
+    facts = {"Path length": "none: not every pair of GPUs is joined by cables"}
+    if paths := description.paths:
+        down = description.mean_path_switch_down_links
+        facts["Path length"] = f"mean {paths.mean:.5f} links, diameter {paths.diameter}" + " (sampled)" * (
+            not paths.exact
+        )
+        if description.switches:
+            facts["One switch down"] = f"mean {down:.5f} links" if down else "some GPUs lose their cables to the rest"
+    if counts := description.shortest_paths:
+        facts["Path diversity"] = (
+            f"median {counts[1]:,.7g} shortest paths between two NICs, least {counts[0]:,.7g} (sampled)"
+        )
+    if found := description.throughput:
+        uniform = f"{found.uniform:.1%}" if found.uniform_exact else f"about {100 * found.uniform:.3g}%"
+        proven = found.guaranteed is not None and found.guaranteed >= found.adversarial * (1 - 1e-9)
+        worst = "the worst permutation" if proven else "the worst permutation found"
+        facts["Throughput"] = f"{uniform} of the NIC rate under uniform traffic, {found.adversarial:.1%} under {worst}"
+    if cut := description.bisection:
+        ends = dict.fromkeys(map(format_rate, (cut.at_least_bytes_s, cut.at_most_bytes_s)))
+        facts["Bisection"] = f"{' to '.join(ends)} each way ({cut.method})"
+    return facts
+
+
+def show_growth(growth: Growth) -> None:
+    screen, facts = _Screen(), growth.to_dict()
+    screen.heading(f"From {growth.before.fabric.name} to {growth.after.fabric.name}", gap=False)
+    screen.facts(
+        {
+            "Cables": ", ".join(
+                f"{facts[f'cables_{what}']:,} {what}" for what in ("kept", "moved", "added", "removed")
+            ),
+            "Switches": ", ".join(f"{facts[f'switches_{what}']:,} {what}" for what in ("kept", "added", "removed")),
+            "Parts to buy": format_usd(growth.purchase_usd),
+        }
+    )
+    screen.notes("Assumed", GROWTH_ASSUMPTIONS)
+
+
+def show_designs(designs: SparseDesigns) -> None:
+    screen = _Screen()
+    rows = (
+        (
+            *(row["spec"], str(row["k"]), f"{row['gpus']:,}", f"{row['switches']:,}", f"{row['moore_share']:.1%}"),
+            *(format_usd(row["cost_usd"]), format_usd(row["cost_per_gpu_usd"]), row["construction"]),
+        )
+        for row in designs.rows
+    )
+    screen.table(("Design", "Sparsity", "GPUs", "Switches", "Moore", "Cost", "A GPU", "Construction"), rows, (0, 7))
+    screen.notes("Assumed", [COST_ASSUMPTION])
 
 
 def show_result(result: Result, workloads: Sequence[str]) -> None:
@@ -161,6 +228,8 @@ def show_listing(listing: Mapping[str, Any]) -> None:
         for name, entry in listing[kind].items():
             screen.heading(f"{name}: {entry['about']}")
             screen.facts({"Example": entry["example"], **entry["keys"]})
+    screen.heading("--site takes")
+    screen.facts(listing["site_keys"])
     screen.heading("Models")
     screen.facts({name: f"{format_count(count)} parameters" for name, count in listing["models"].items()})
     screen.heading("Servers")

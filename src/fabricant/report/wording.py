@@ -4,9 +4,11 @@ from dataclasses import astuple
 
 from fabricant.analysis.explanation import Breakdown
 from fabricant.base.units import format_seconds, format_usd, format_watts
-from fabricant.planning.comparison import CLOSE, Candidate, Comparison, Outcome
+from fabricant.planning.comparison import Candidate, Comparison, Outcome
+from fabricant.planning.decision import MOST_PRICE_FACTOR
 
 BREAKDOWN_PARTS = ("Compute", "Bubble", "TP", "PP", "DP")
+_TOKEN_COST = "1B tokens"
 
 
 def policy_title(comparison: Comparison) -> str:
@@ -26,59 +28,84 @@ def gap(time_s: float, best_s: float) -> str:
 
 
 def spread(times_s: tuple[float, ...]) -> str:
-    return f"{format_seconds(min(times_s))} to {format_seconds(max(times_s))} over {len(times_s)} seeds"
+    ends = dict.fromkeys(map(format_seconds, (min(times_s), max(times_s))))
+    return f"{' to '.join(ends)} over {len(times_s)} seeds"
 
 
 def breakdown_cells(breakdown: Breakdown) -> list[str]:
     return [format_seconds(part_s) for part_s in astuple(breakdown)]
 
 
+def figures(comparison: Comparison, candidate: Candidate) -> dict[str, str]:
+    token_usd = candidate.usd_per_billion_tokens()
+    return {
+        policy_title(comparison): format_seconds(candidate.time_s),
+        "Hashed": format_seconds(candidate.time_hashed_s),
+        "Cost": format_usd(candidate.cost_usd),
+        "Power": format_watts(candidate.power_w),
+        **{
+            count.replace("links", "cables").capitalize(): f"{candidate.row()[count]:,}"
+            for count in ("switches", "links", "optics")
+        },
+        **({_TOKEN_COST: _dollars(token_usd)} if token_usd else {}),
+    }
+
+
 def ranking(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
     """The ranked table's headings and rows."""
     best_s, best_hashed_s = comparison.fabrics[0].time_s, min(c.time_hashed_s for c in comparison.fabrics)
+    cells = [figures(comparison, candidate) for candidate in comparison.fabrics]
+    main, hashed, *others = max(cells, key=len)
     rows = [
-        [
-            candidate.name,
-            *(format_seconds(candidate.time_s), gap(candidate.time_s, best_s)),
-            *(format_seconds(candidate.time_hashed_s), gap(candidate.time_hashed_s, best_hashed_s)),
-            *(format_usd(candidate.cost_usd), format_watts(candidate.power_w)),
-            *(f"{candidate.row()[count]:,}" for count in ("switches", "links", "optics")),
-        ]
-        for candidate in comparison.fabrics
+        [c.name, row[main], gap(c.time_s, best_s), row[hashed], gap(c.time_hashed_s, best_hashed_s)]
+        + [row.get(heading, "") for heading in others]
+        for c, row in zip(comparison.fabrics, cells, strict=True)
     ]
-    return [
-        "Fabric",
-        policy_title(comparison),
-        "Gap",
-        "Hashed",
-        "Gap",
-        "Cost",
-        "Power",
-        "Switches",
-        "Cables",
-        "Optics",
-    ], rows
+    return ["Fabric", main, "Gap", hashed, "Gap", *others], rows
 
 
 def verdict(comparison: Comparison) -> list[str]:
-    best, fastest = comparison.best_buy(), comparison.fabrics[0]
-    each = " a step" if best.step else ""
+    decision, hashed = comparison.decision(), comparison.decision(hashed=True)
+    best = comparison[decision.best]
+    takes = f"{format_seconds(best.time_s)}{' a step' if best.step else ''} on a network of {format_usd(best.cost_usd)}"
     if len(comparison.fabrics) == 1:
-        return [f"{best.name} takes {format_seconds(best.time_s)}{each} and costs {format_usd(best.cost_usd)}."]
-    how = "With ECMP" if comparison.policy.hashed else "With spraying"
-    sentences = [
-        f"{how}, {best.name} is the cheapest fabric within {CLOSE:.0%} of the fastest: "
-        f"{format_seconds(best.time_s)}{each} for {format_usd(best.cost_usd)}."
-    ]
-    if best is not fastest:
+        return [f"{best.name} takes {takes}."]
+    how, token_usd = "With ECMP" if comparison.policy.hashed else "With spraying", best.usd_per_billion_tokens()
+    if decision.by_token_cost and token_usd:
+        sentences = [f"{how}, {best.name} trains for the least: {_dollars(token_usd)} a billion tokens, at {takes}."]
+        close = "in cost per token, servers and electricity included"
+    else:
+        sentences = [f"{how}, {best.name} is the cheapest of the fastest: {takes}."]
+        close = "of the fastest"
+    if decision.too_close:
+        verb = "is" if len(decision.too_close) == 1 else "are"
         sentences.append(
-            f"The fastest, {fastest.name}, saves {1 - fastest.time_s / best.time_s:.2%} of the time for "
-            f"{format_usd(fastest.cost_usd - best.cost_usd)} more."
+            f"Too close to call: {_listed(decision.too_close)} {verb} within the model's {decision.error:.1%} error {close}."
         )
-    hashed = comparison.best_buy(hashed=True)
-    choice = (
-        "the choice is the same"
-        if hashed is best
-        else f"the choice is {hashed.name}, for {format_usd(hashed.cost_usd)}"
-    )
-    return [*sentences, f"With hashing {choice}, at {format_seconds(hashed.time_hashed_s)}."]
+    choice = "the same" if hashed.best == best.name else hashed.best
+    return [
+        *sentences,
+        f"With hashing the choice is {choice}, at {format_seconds(comparison[hashed.best].time_hashed_s)}.",
+    ]
+
+
+def flips(comparison: Comparison) -> list[str]:
+    """The prices at which another fabric would train for less."""
+    decision = comparison.decision()
+    if not decision.by_token_cost or len(comparison.fabrics) == 1:
+        return []
+    found = [
+        f"If {flip.price} cost {flip.factor:.3g} times as much, {flip.winner} wins."
+        if flip.factor > 1
+        else f"If {flip.price} cost {1 - flip.factor:.0%} less, {flip.winner} wins."
+        for flip in decision.flips
+    ]
+    return found or [f"No single price changes the choice, from free to {MOST_PRICE_FACTOR} times today's."]
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.0f}" if usd >= 1000 else f"${usd:#.4g}"
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fabricant.base.arrays import Array, Ints, grouped
+from fabricant.base.arrays import Array, Ints, ints
 from fabricant.base.compiled import kernel
 
 UNREACHABLE = 2**16 - 1
@@ -24,8 +25,8 @@ class Adjacency(NamedTuple):
 
 def adjacency(nodes: int, tail: Ints, head: Ints) -> Adjacency:
     """A graph from its arcs, which come in both directions. Parallel arcs count once."""
-    arcs = np.unique(tail * nodes + head)
-    return Adjacency(grouped(arcs // nodes, nodes)[0], (arcs % nodes).astype(np.uint32))
+    matrix = csr_array((np.ones(len(tail), bool), (tail, head)), shape=(nodes, nodes))
+    return Adjacency(ints(matrix.indptr), matrix.indices.astype(np.uint32))
 
 
 def waves(graph: Adjacency, sources: Ints) -> Iterator[tuple[slice, int, Ints, Array]]:
@@ -48,10 +49,21 @@ def distance_table(graph: Adjacency, sources: Ints) -> Array:
     """Hops from each source (a row) to each node."""
     table = np.full((len(sources), graph.nodes), UNREACHABLE, np.uint16)
     for batch, hops, nodes, bits in waves(graph, sources):
-        rows = table[batch]
-        reached = np.unpackbits(bits.view(np.uint8), axis=1, count=len(rows), bitorder="little").T
-        rows[:, nodes] = np.where(reached, np.uint16(hops), rows[:, nodes])
+        _mark(table[batch], hops, nodes, bits)
     return table
+
+
+@kernel("the distance table")
+def _mark(rows: Array, hops: int, nodes: Ints, bits: Array) -> None:
+    # A word at a time, so that its 64 rows stay in the cache.
+    for word in range(_WORDS):
+        for index in range(len(nodes)):
+            left, row = bits[index, word], 64 * word
+            while left:
+                if left & np.uint64(1):
+                    rows[row, nodes[index]] = hops
+                skip = 1 if left & np.uint64(255) else 8
+                left, row = left >> np.uint64(skip), row + skip
 
 
 @kernel("the path search")

@@ -156,7 +156,7 @@ def _match(t: Tables, w: Workspace, use: int, source_row: int, target_row: int) 
             source, target = t.ports[first_source + i], t.ports[first_target + j]
             hops = 0 if source.node == target.node else UNREACHABLE
             if hops and use != SCALE_UP:
-                hops = t.distance[target.colour, source.colour]
+                hops = t.distance[t.distance_row[target.colour], source.colour]
             same &= w.problem[use, i, j] == hops
             same &= w.problem[use, i, MOST_PORTS] == source.rate and w.problem[use, MOST_PORTS, j] == target.rate
             w.problem[use, i, j] = hops
@@ -186,10 +186,11 @@ def _next_hops(t: Tables, w: Workspace, way: int, colour: int, target: int) -> A
     """The bundles by which a colour gets one hop nearer to a target, left in its slice of `next_bundles[way]`."""
     hops = w.next_hops[way, colour]
     if hops.target != target:
-        first, nearer = t.bundle_start[colour], t.distance[target, colour] - 1
+        row = t.distance_row[target]
+        first, nearer = t.bundle_start[colour], t.distance[row, colour] - 1
         count = arcs = 0
         for bundle in range(first, t.bundle_start[colour + 1]):
-            if t.distance[target, t.bundles[bundle].to] == nearer:
+            if t.distance[row, t.bundles[bundle].to] == nearer:
                 w.next_bundles[way, first + count] = bundle
                 count += 1
                 arcs += t.bundles[bundle].fan
@@ -218,7 +219,7 @@ def _spray(t: Tables, w: Workspace, way: int, source: int, target: int, amount: 
                     found += 1
                 there.share += share
                 there.latency_s = max(there.latency_s, here.latency_s + bundle.latency_s)
-                _load(w, bundle.arc, share / bundle.size)
+                _load(w, bundle.arc, share / bundle.width)
         here.share = 0.0
     return w.wave[target].latency_s
 
@@ -247,10 +248,14 @@ def _hash(t: Tables, w: Workspace, s: Settings, way: int, node: int, target: int
 
 @helper
 def _scale_up(t: Tables, w: Workspace, source: int, target: int) -> float:
-    """Stripe one unit over the scale-up switches that two GPUs share. The latency is infinite if they share none."""
+    """Send one unit over a mesh link, or stripe it over shared scale-up switches. With neither it takes for ever."""
     if source == target:
         return 0.0
     source_row, target_row = len(t.gpu_domain) + source, len(t.gpu_domain) + target
+    for port in range(t.port_start[source_row], t.port_start[source_row + 1]):
+        if t.ports[port].node == target:
+            _load(w, t.ports[port].arc, 1.0)
+            return t.ports[port].latency_s
     if _match(t, w, SCALE_UP, source_row, target_row) == np.inf:
         return np.inf
     latency_s = 0.0

@@ -2,18 +2,7 @@
 
 import numpy as np
 
-from fabricant.base.arrays import Array, Ints
-
-
-def labels(*columns: Array) -> Ints:
-    """One small number for each distinct row of the columns, in the rows' sorted order."""
-    order = np.lexsort(columns[::-1])
-    differs = np.zeros(len(order), bool)
-    for column in columns:
-        differs[1:] |= column[order][1:] != column[order][:-1]
-    label = np.empty(len(order), np.int64)
-    label[order] = np.cumsum(differs)
-    return label
+from fabricant.base.arrays import Array, Ints, labels
 
 
 def neighbourhoods(colour: Ints, tail: Ints, head: Ints, arc_class: Ints | int = 0) -> Array:
@@ -23,7 +12,7 @@ def neighbourhoods(colour: Ints, tail: Ints, head: Ints, arc_class: Ints | int =
     return digest
 
 
-def refine(colour: Ints, tail: Ints, head: Ints, arc_class: Ints) -> Ints:
+def refine(colour: Ints, tail: Ints, head: Ints, arc_class: Ints | int) -> Ints:
     """Split colours until nodes of one colour have equal neighbourhoods: the coarsest equitable partition."""
     colour = labels(colour)
     while True:

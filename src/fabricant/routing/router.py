@@ -34,9 +34,9 @@ class Routes:
 class Router:
     """Holds a fabric's tables, which serve every policy and thread."""
 
-    def __init__(self, fabric: Fabric) -> None:
+    def __init__(self, fabric: Fabric, receivers: Ints | None = None) -> None:
         self.fabric = fabric
-        self.tables = routing_tables(fabric)
+        self.tables = routing_tables(fabric, receivers)
 
     def queue_pairs(self, source: Ints, target: Ints, policy: Policy) -> Ints:
         """Into how many independent flows each transfer splits."""

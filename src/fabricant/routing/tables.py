@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Array, Floats, Ints, grouped, ints, ragged, rank_within, records
+from fabricant.base.arrays import Array, Floats, Ints, grouped, ints, labels, ragged, rank_within, records
 from fabricant.base.errors import InputError
 from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.routing.distances import adjacency, distance_table
-from fabricant.routing.quotient import labels, refine
+from fabricant.routing.quotient import neighbourhoods, refine
 
 MOST_PORTS = 64
 MOST_DISTANCES = 2 * 10**9
@@ -32,16 +32,18 @@ class Tables(NamedTuple):
     arc_head: Ints
     bundle_start: Ints  # by colour
     bundles: Any
-    distance: Array  # from the colour of a switch with GPUs on it to any colour
+    distance_row: Ints  # by colour
+    distance: Array  # from a switch that has receivers on it to any colour
     stand_in: Ints  # for each arc, the one that stands for its bundle
 
 
 _PORT = "arc:i8 node:i8 colour:i8 rate:f8 latency_s:f8"
-# `fan` of the bundle's `size` arcs leave each switch, from place `skip` in that switch's list.
-_BUNDLE = "to:i4 fan:i4 skip:i4 size:i4 arc:i8 latency_s:f8"
+# `fan` of the bundle's `width` arcs leave each switch, from place `skip` in that switch's list.
+_BUNDLE = "to:i4 fan:i4 skip:i4 width:i4 arc:i8 latency_s:f8"
 
 
-def routing_tables(fabric: Fabric) -> Tables:
+def routing_tables(fabric: Fabric, receivers: Ints | None = None) -> Tables:
+    """Tables for sending to any GPU, or only to the `receivers` (and then without PXN), which takes less time."""
     tail, head = fabric.arc_tail, fabric.arc_head
     owner, port_arcs = _port_arcs(fabric)
     port_start, order = grouped(owner, 2 * fabric.gpus)
@@ -58,7 +60,10 @@ def routing_tables(fabric: Fabric) -> Tables:
     colour = np.full(fabric.nodes, -1)
     colour[forwarders] = refine(seed, place[tail[arcs]], place[head[arcs]], arc_class)
     colours = int(colour.max()) + 1
-    if len(access) * colours > MOST_DISTANCES:
+    heard = access if receivers is None else np.unique(head[port_arcs[np.isin(owner, receivers)]])
+    distance_row = np.full(colours, -1)
+    distance_row[colour[heard]] = np.arange(len(heard))
+    if len(heard) * colours > MOST_DISTANCES:
         raise InputError(
             f"Routing between {len(access):,} switches with GPUs on them needs more than {MOST_DISTANCES:,} "
             "distances, which is the limit. Use larger switches or fewer GPUs."
@@ -72,7 +77,7 @@ def routing_tables(fabric: Fabric) -> Tables:
     leader = arcs[first]
     source = colour[tail[leader]]
     bundles = records(len(first), _BUNDLE)
-    bundles["to"], bundles["arc"], bundles["size"] = colour[head[leader]], leader, size
+    bundles["to"], bundles["arc"], bundles["width"] = colour[head[leader]], leader, size
     bundles["fan"] = size // np.bincount(colour[forwarders])[source]
     bundles["skip"], bundles["latency_s"] = first - node_first_arc[tail[leader]], fabric.link_latency_s[leader // 2]
     stand_in = np.arange(len(tail))
@@ -92,9 +97,22 @@ def routing_tables(fabric: Fabric) -> Tables:
         arc_head=head.copy(),
         bundle_start=np.searchsorted(source, np.arange(colours + 1)),
         bundles=bundles,
-        distance=distance_table(adjacency(colours, source, ints(bundles["to"])), np.arange(len(access))),
+        distance=distance_table(adjacency(colours, source, ints(bundles["to"])), colour[heard]),
+        distance_row=distance_row,
         stand_in=stand_in,
     )
+
+
+def port_switches(fabric: Fabric) -> tuple[Ints, Ints, Ints]:
+    """For each GPU, the first and the last switch that it has a port on, and a label shared by GPUs with equal ports."""
+    gpu, arcs = _port_arcs(fabric)
+    gpu, arcs = gpu[gpu < fabric.gpus], arcs[gpu < fabric.gpus]
+    first, last = np.full(fabric.gpus, fabric.nodes), np.full(fabric.gpus, -1)
+    np.minimum.at(first, gpu, fabric.arc_head[arcs])
+    np.maximum.at(last, gpu, fabric.arc_head[arcs])
+    rate_class = labels(fabric.link_rate_bytes_s[arcs // 2])
+    ports = neighbourhoods(np.arange(fabric.nodes), gpu, fabric.arc_head[arcs], rate_class)[: fabric.gpus]
+    return first, last, labels(ports, np.where(last < 0, np.arange(fabric.gpus), -1))
 
 
 def _port_arcs(fabric: Fabric) -> tuple[Ints, Ints]:
@@ -108,7 +126,8 @@ def _port_arcs(fabric: Fabric) -> tuple[Ints, Ints]:
     ]
     cable_start, order = grouped(fabric.arc_tail[cables], fabric.nodes)
     user, port = ragged(np.diff(cable_start)[nic])
-    scale_up = 2 * np.flatnonzero(fabric.link_kind == Link.SCALE_UP)
+    scale_up = fabric.arcs(Link.SCALE_UP)
+    scale_up = scale_up[fabric.arc_tail[scale_up] < fabric.gpus]
     return (
         np.concatenate([gpu[user], fabric.arc_tail[host[relays]], fabric.gpus + fabric.arc_tail[scale_up]]),
         np.concatenate([cables[order][cable_start[nic[user]] + port], host[relays], scale_up]),

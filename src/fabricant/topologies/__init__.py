@@ -1,17 +1,36 @@
 """One module for each family: a typed spec that builds a Fabric."""
 
+from fabricant.topologies.bcube import BCube
 from fabricant.topologies.bst import BalancedSparseTree
+from fabricant.topologies.dcell import DCell
+from fabricant.topologies.dragonfly import Dragonfly
+from fabricant.topologies.dragonfly_plus import DragonflyPlus
 from fabricant.topologies.family import Family
 from fabricant.topologies.fat_tree import FatTree
 from fabricant.topologies.flat import Flat
 from fabricant.topologies.hpn import Hpn
+from fabricant.topologies.hpn_production import HpnProduction
+from fabricant.topologies.hyperx import HyperX
+from fabricant.topologies.multi_plane import MultiPlane
 from fabricant.topologies.rail_only import RailOnly
 from fabricant.topologies.rail_optimized import RailOptimized
+from fabricant.topologies.slim_fly import SlimFly
+from fabricant.topologies.superpod import SuperPod
+from fabricant.topologies.torus import Torus
 from fabricant.topologies.zcube import ZCube
+from fabricant.topologies.zettafly import Zettafly
 
 FAMILIES: dict[str, type[Family]] = {
-    family.name: family for family in (Flat, FatTree, RailOptimized, RailOnly, Hpn, ZCube, BalancedSparseTree)
+    family.name: family
+    for family in (
+        *(Flat, FatTree, MultiPlane),
+        *(RailOptimized, RailOnly, Hpn, HpnProduction, SuperPod),
+        *(ZCube, BCube, DCell),
+        *(BalancedSparseTree, Zettafly),
+        *(Torus, HyperX, Dragonfly, DragonflyPlus, SlimFly),
+    )
 }
 
-# What `compare` sets side by side when it is given no fabric.
+# What `compare` sets side by side when it is given no fabric, and what it takes in place of one that does not fit.
 USUAL_CANDIDATES = ("fat-tree", "fat-tree:oversubscription=2", "rail-optimized", "rail-only", "hpn", "zcube", "bst")
+LARGER_FORMS = {"zcube": "zcube:k=3,partial=true", "bcube": "bcube:k=3", "dcell": "dcell:k=2"}

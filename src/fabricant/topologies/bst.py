@@ -1,18 +1,17 @@
 """The Balanced Sparse Tree, reconstructed from public accounts of its paper."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import ceil_div, offsets, ragged
+from fabricant.base.arrays import ceil_div, grouped, ragged
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Count, key
 from fabricant.base.units import counted, format_rate
+from fabricant.topologies.clos import add_leaves
 from fabricant.topologies.cluster import Cluster, Servers
 from fabricant.topologies.family import Family, Silicon
-from fabricant.topologies.steiner import Design, designs
-
-_MOST_BLOCKS_THROUGH_A_POINT = 1024
+from fabricant.topologies.steiner import MOST_BLOCKS_THROUGH_A_POINT, Design, designs
 
 
 class Layout(NamedTuple):
@@ -32,6 +31,11 @@ class Layout(NamedTuple):
     @property
     def most_nics(self) -> int:
         return self.radix // self.design.k * self.design.v * self.leaf_nics
+
+    @property
+    def moore_share(self) -> float:
+        """Its leaves, at full size, over the most that any two tiers with these ports can put two links apart."""
+        return self.radix // self.design.k * self.design.v / (1 + self.radix // 2 * (self.radix - 1))
 
     def leaves(self, nics: int) -> int:
         return ceil_div(nics, self.leaf_nics)
@@ -53,48 +57,67 @@ class BalancedSparseTree(Family):
     name = "bst"
     example = "bst:gpus=2560,radix=32"
 
+    title: ClassVar[str] = "the Balanced Sparse Tree"
+
     v: Count | None = key(None, "points; default: the design with the fewest switches")
-    k: Count | None = key(None, "points in a block")
+    k: Count | None = key(None, "points in a block, which is the sparsity")
+    groups: Count | None = key(None, "copies of the v leaves, numbered so that a later one changes no cable")
+    spines: Count | None = key(None, "spines for each block, each with one link from a leaf; fewer oversubscribe")
 
     def full_nics(self, radix: int) -> int | None:
         return (self.most_nics(radix) or 1) if self.v else None
 
     def most_nics(self, radix: int, servers: Servers | None = None) -> int:
-        return max((layout.most_nics for layout in self._layouts(radix)), default=0)
+        return max(map(self._holds, self.layouts(radix)), default=0)
 
-    def _layouts(self, radix: int) -> list[Layout]:
-        known = designs(_MOST_BLOCKS_THROUGH_A_POINT)
-        asked = [design for design in known if self.v in (None, design.v) and self.k in (None, design.k)]
-        if not asked:
+    def _holds(self, layout: Layout) -> int:
+        if self.groups and self.groups * layout.design.k > layout.radix:
+            return 0
+        return self.groups * layout.design.v * layout.leaf_nics if self.groups else layout.most_nics
+
+    def layouts(self, radix: int) -> list[Layout]:
+        """The designs that the keys allow and that switches of this radix can build."""
+
+        def allowed(most_r: int) -> list[Design]:
+            return [design for design in designs(most_r) if self.v in (None, design.v) and self.k in (None, design.k)]
+
+        if not allowed(radix // 2) and not allowed(MOST_BLOCKS_THROUGH_A_POINT):
+            known = designs(MOST_BLOCKS_THROUGH_A_POINT)
             nearest = min(known, key=lambda d: (abs(d.k - (self.k or d.k)), abs(d.v - (self.v or d.v))))
             raise InputError(
                 f"No construction is known here for the Steiner system S(2,{self.k or 'k'},{self.v or 'v'}). "
                 f"The nearest is v={nearest.v},k={nearest.k}."
             )
-        return [Layout(design, radix) for design in asked if 2 * design.r <= radix]
+        return [Layout(design, radix) for design in allowed(radix // 2)]
 
     def wire(self, cluster: Cluster, silicon: Silicon) -> None:
         nics = len(cluster.nics)
         layout = min(
-            (layout for layout in self._layouts(silicon.radix) if layout.most_nics >= nics),
+            (layout for layout in self.layouts(silicon.radix) if self._holds(layout) >= nics),
             key=lambda layout: (layout.switches(nics), layout.design.k),
         )
-        design, width = layout.design, layout.block_spines(nics)
-        leaves = cluster.add_switches(layout.leaves(nics), 1, silicon.capacity_bytes_s)
-        cluster.plug(cluster.nics, leaves[np.arange(nics) // layout.leaf_nics], silicon.port_bytes_s)
+        design, links = layout.design, self.spines or layout.links_to_block
+        if links > layout.links_to_block:
+            raise InputError(
+                f"A leaf of {design} has no ports for {links} spines a block. Try spines={layout.links_to_block}."
+            )
+        grows = bool(self.groups or self.spines)
+        width = links if grows else layout.block_spines(nics)
+        leaves = add_leaves(cluster, silicon, cluster.nics, layout.leaf_nics)
 
-        # Copies of a point share all their spines, so neighbouring servers go on them.
-        copies = np.bincount(np.arange(len(leaves)) % design.v, minlength=design.v)
+        # Copies of a point share all their spines, so neighbouring servers go on them, unless groups are to be added.
+        point = np.arange(len(leaves)) % design.v
+        copy_start, copies = grouped(point if grows else np.sort(point), design.v)
         blocks = design.blocks()
-        blocks = blocks[copies[blocks].any(axis=1)]
+        blocks = blocks[np.diff(copy_start)[blocks].any(axis=1)]
         spines = cluster.add_switches(len(blocks) * width, 2, silicon.capacity_bytes_s).reshape(-1, width)
-        incidence, copy = ragged(copies[blocks.ravel()])
-        lower = leaves[offsets(copies)[blocks.ravel()[incidence]] + copy]
-        upper = spines[(incidence // design.k)[:, None], np.arange(layout.links_to_block) % width]
-        cluster.join(lower[:, None], upper, silicon.port_bytes_s)
+        incidence, copy = ragged(np.diff(copy_start)[blocks.ravel()])
+        lower = leaves[copies[copy_start[blocks.ravel()[incidence]] + copy]]
+        cluster.join(
+            lower[:, None], spines[(incidence // design.k)[:, None], np.arange(links) % width], silicon.port_bytes_s
+        )
         cluster.note(
-            f"The fabric is a reconstruction of the Balanced Sparse Tree on {design}, {design.construction}, with "
+            f"The fabric is a reconstruction of {self.title} on {design}, {design.construction}, with "
             f"{counted(layout.groups(nics), 'group')} of leaves. A leaf has {layout.leaf_nics} ports of "
-            f"{format_rate(silicon.port_bytes_s)} down, and {counted(layout.links_to_block, 'link')} up to each of its "
-            f"{design.r} blocks."
+            f"{format_rate(silicon.port_bytes_s)} down, and {counted(links, 'link')} up to each of its {design.r} blocks."
         )

@@ -23,10 +23,11 @@ class Clos(Family):
     oversubscription: Ratio = key(1.0, "a leaf's bandwidth down over its bandwidth up")
 
     uplink_lanes: ClassVar[int] = 1  # ports of the GPU-facing rate that make up one link between switches
+    whole_leaves: ClassVar[bool] = False  # whether a cluster too small to fill a leaf still gets all its uplinks
 
     def networks(self, nics: Ints, servers: Servers) -> list[Ints]:
         """The NICs that each separate network takes one port of."""
-        return [nics]
+        return [nics] * self.nic_ports
 
     def network_count(self, servers: Servers) -> int:
         """Among how many networks the NICs are divided."""
@@ -54,14 +55,12 @@ class Clos(Family):
             cluster.note(f"The fabric has {shape}one switch with ports of {port}.{unused}")
             return
         rails = self.leaf_rails(servers)
-        down = min(self._leaf_ports_down(silicon.radix), ceil_div(len(networks[0]), rails))
+        down = self._leaf_ports_down(silicon.radix)
+        down = down if self.whole_leaves else min(down, ceil_div(len(networks[0]), rails))
         up = math.ceil(down / self.oversubscription / self.uplink_lanes - _ROUNDING)
         upper = Silicon(silicon.radix // self.uplink_lanes, silicon.port_bytes_s * self.uplink_lanes)
         for nics in networks:
-            place = np.arange(len(nics))
-            leaf = place // (down * rails) * rails + place % rails
-            leaves = cluster.add_switches(leaf.max() + 1, 1, silicon.capacity_bytes_s)
-            cluster.plug(nics, leaves[leaf], silicon.port_bytes_s)
+            leaves = add_leaves(cluster, silicon, nics, down, rails)
             _stack(cluster, upper, leaves, up, tier=2, top=tiers, together=rails)
         cluster.note(
             f"The fabric has {shape}{tiers} tiers. A leaf has {down} ports of {port} down and {up} of "
@@ -83,6 +82,15 @@ class Clos(Family):
         upper_radix = radix // self.uplink_lanes
         leaves: int = upper_radix * (upper_radix // 2) ** (tiers - 2)
         return leaves // rails * rails * self._leaf_ports_down(radix) * networks
+
+
+def add_leaves(cluster: Cluster, silicon: Silicon, nics: Ints, down: int, rails: int = 1) -> Ints:
+    """Plug NICs into as many leaves of `down` ports as they need, dealing each server's over `rails` leaves."""
+    place = np.arange(len(nics))
+    leaf = place // (down * rails) * rails + place % rails
+    leaves = cluster.add_switches(leaf.max() + 1, 1, silicon.capacity_bytes_s)
+    cluster.plug(nics, leaves[leaf], silicon.port_bytes_s)
+    return leaves
 
 
 def _stack(

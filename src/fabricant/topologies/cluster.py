@@ -8,20 +8,18 @@ from numpy.typing import ArrayLike
 from fabricant.base.arrays import Ints, ceil_div
 from fabricant.base.units import counted, format_rate
 from fabricant.fabric.builder import FabricBuilder
-from fabricant.fabric.catalogue import Gpu, Wire
+from fabricant.fabric.catalogue import Catalogue, Server
 from fabricant.fabric.graph import Fabric, Link, Node
 
 
 class Servers(NamedTuple):
-    """One kind of server. Of its GPU and NIC counts, one divides the other."""
+    """A catalogue's server as the keys change it. Of its GPU and NIC counts, one divides the other."""
 
-    gpu: Gpu | None
+    model: Server
     gpus: int
     nics: int
     nic_bytes_s: float
     domain_gpus: int
-    scale_up_bytes_s: float
-    wire: Wire
 
     def nics_for(self, gpus: int) -> int:
         return ceil_div(gpus * self.nics, self.gpus)
@@ -31,25 +29,33 @@ class Servers(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, gpus: int, servers: Servers) -> None:
-        self.servers = servers
+    def __init__(self, gpus: int, servers: Servers, catalogue: Catalogue, relays: bool) -> None:
+        self.servers, self._catalogue = servers, catalogue
         self._builder = builder = FabricBuilder(np.arange(gpus) // servers.gpus)
-        self.nics = builder.add_nodes(Node.NIC, servers.nics_for(gpus))
+        self.nics = builder.add_nodes(Node.NIC, servers.nics_for(gpus), relays=relays)
         pair = np.arange(max(gpus, len(self.nics)))
         gpu, nic = pair // ceil_div(servers.nics, servers.gpus), pair // ceil_div(servers.gpus, servers.nics)
         builder.add_links(Link.HOST, gpu, self.nics[nic], servers.nic_bytes_s, 0.0)
-        scale_up = "no scale-up domain"
-        if servers.domain_gpus > 1:
-            domains = builder.add_nodes(Node.SCALE_UP, ceil_div(gpus, servers.domain_gpus))
-            gpu, rate = np.arange(gpus), servers.scale_up_bytes_s
-            builder.add_links(
-                Link.SCALE_UP, gpu, domains[gpu // servers.domain_gpus], rate, servers.wire.scale_up_latency_s
-            )
-            scale_up = f"scale-up domains of {servers.domain_gpus} GPUs at {rate / 1e9:g} GB/s each"
+        kind = f"{catalogue.gpu(servers.model.gpu).title} GPU" if servers.model.gpu else "endpoint"
         self.note(
-            f"Servers have {counted(servers.gpus, f'{servers.gpu.title} GPU' if servers.gpu else 'endpoint')} and "
-            f"{counted(servers.nics, 'NIC')} of {format_rate(servers.nic_bytes_s)}, with {scale_up}."
+            f"Servers have {counted(servers.gpus, kind)} and {counted(servers.nics, 'NIC')} of "
+            f"{format_rate(servers.nic_bytes_s)}, with {self._add_scale_up(gpus)}."
         )
+
+    def _add_scale_up(self, gpus: int) -> str:
+        model, size = self.servers.model, self.servers.domain_gpus
+        if size < 2 or not model.scale_up_bytes_s:
+            return "no scale-up domain"
+        latency_s, gpu = self._catalogue.wire.scale_up_latency_s, np.arange(gpus)
+        if not model.mesh:
+            domains = self._builder.add_nodes(Node.SCALE_UP, ceil_div(gpus, size))
+            self._builder.add_links(Link.SCALE_UP, gpu, domains[gpu // size], model.scale_up_bytes_s, latency_s)
+            return f"scale-up domains of {size} GPUs at {model.scale_up_bytes_s / 1e9:g} GB/s each"
+        link_bytes_s = model.scale_up_bytes_s / max(1, model.gpus - 1)
+        for step in range(1, size):
+            near = gpu[(gpu % size + step < size) & (gpu + step < gpus)]
+            self._builder.add_links(Link.SCALE_UP, near, near + step, link_bytes_s, 2 * latency_s)
+        return f"scale-up meshes of {size} GPUs and {link_bytes_s / 1e9:g} GB/s a link"
 
     def note(self, choice: str) -> None:
         self._builder.choices.append(choice)
@@ -57,18 +63,19 @@ class Cluster:
     def add_switches(self, count: int, tier: int, capacity_bytes_s: float) -> Ints:
         return self._builder.add_nodes(Node.SWITCH, count, tier=tier, capacity_bytes_s=capacity_bytes_s)
 
-    def plug(self, nics: ArrayLike, switches: ArrayLike, rate_bytes_s: float) -> None:
-        self._builder.add_links(Link.CABLE, nics, switches, rate_bytes_s, self.servers.wire.nic_cable_latency_s)
+    def plug(self, nics: ArrayLike, others: ArrayLike, rate_bytes_s: float, axis: ArrayLike = 0) -> None:
+        self._builder.add_links(Link.CABLE, nics, others, rate_bytes_s, self._catalogue.wire.nic_cable_latency_s, axis)
 
-    def join(self, lower: ArrayLike, upper: ArrayLike, rate_bytes_s: float) -> None:
-        self._builder.add_links(Link.CABLE, lower, upper, rate_bytes_s, self.servers.wire.switch_cable_latency_s)
+    def join(self, lower: ArrayLike, upper: ArrayLike, rate_bytes_s: float, axis: ArrayLike = 0) -> None:
+        self._builder.add_links(
+            Link.CABLE, lower, upper, rate_bytes_s, self._catalogue.wire.switch_cable_latency_s, axis
+        )
 
     def fabric(self, name: str) -> Fabric:
-        wire = self.servers.wire
+        wire, model = self._catalogue.wire, self.servers.model
         self.note(
-            f"Packets carry {wire.payload_bytes:.0f} bytes under {wire.header_bytes:.0f} of headers. A NIC's cable adds "
-            f"{wire.nic_cable_latency_s * 1e6:g} µs and one between switches "
-            f"{wire.switch_cable_latency_s * 1e6:g} µs."
+            f"Packets carry {wire.payload_bytes:.0f} bytes under {wire.header_bytes:.0f} of headers. A NIC's cable "
+            f"adds {wire.nic_cable_latency_s * 1e6:g} µs and one between switches {wire.switch_cable_latency_s * 1e6:g} µs."
         )
         if self.servers.domain_gpus > 1:
             self.note(
@@ -77,7 +84,8 @@ class Cluster:
             )
         return self._builder.build(
             name,
-            gpu=self.servers.gpu,
+            server=model,
+            catalogue=self._catalogue,
             cable_efficiency=wire.payload_bytes / (wire.payload_bytes + wire.header_bytes),
             scale_up_efficiency=wire.scale_up_efficiency,
         )

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Rate, Spec, key
-from fabricant.base.units import format_rate
-from fabricant.fabric.catalogue import catalogue
+from fabricant.fabric.catalogue import Catalogue
 from fabricant.fabric.graph import Fabric
 from fabricant.topologies.cluster import Cluster, Servers
 
@@ -30,8 +29,9 @@ class Silicon(NamedTuple):
         return self.radix * self.port_bytes_s
 
 
-def _ports(capacity_bytes_s: float, port_bytes_s: float) -> int:
-    return min(MOST_GPUS, int(capacity_bytes_s / port_bytes_s))
+def root(number: int, power: int) -> int:
+    """The least whole number whose power is at least `number`."""
+    return bisect_left(range(number + 1), number, key=lambda base: base**power)
 
 
 class Family(Spec):
@@ -47,7 +47,7 @@ class Family(Spec):
     switch: Rate | None = key(None, "all the ports of a switch together, in place of 'radix'; default: 51.2T")
 
     in_place_of: ClassVar = {"switch": {"radix"}, "radix": {"switch"}}
-    nic_ports: ClassVar[int] = 1
+    relays: ClassVar[bool] = False  # whether NICs pass on traffic for others
 
     @abstractmethod
     def most_nics(self, radix: int, servers: Servers) -> int:
@@ -57,21 +57,21 @@ class Family(Spec):
     def wire(self, cluster: Cluster, silicon: Silicon) -> None:
         """Add the switches and cables."""
 
+    @property
+    def nic_ports(self) -> int:
+        return 1
+
     def full_nics(self, radix: int) -> int | None:
         """The size that the family's own keys imply when `gpus` is left out."""
         return None
 
-    def default_radix(self, port_bytes_s: float) -> int:
-        return _ports(DEFAULT_SWITCH_BYTES_S, port_bytes_s)
+    def default_radix(self, usual: int, nics: int | None) -> int:
+        """The usual radix, unless the shape calls for switches of a certain size."""
+        return usual
 
-    def build(self, name: str) -> Fabric:
-        servers = self._servers()
-        port_bytes_s = servers.nic_bytes_s / self.nic_ports
-        if self.radix and self.switch:
-            raise InputError(f"{self.name} takes 'radix' or 'switch', not both. Leave one out.")
-        radix = _ports(self.switch, port_bytes_s) if self.switch else self.radix or self.default_radix(port_bytes_s)
-        silicon = Silicon(radix, port_bytes_s)
-        gpus = self.gpus
+    def build(self, name: str, catalogue: Catalogue) -> Fabric:
+        servers = self.servers(catalogue)
+        silicon, gpus = self.silicon(servers), self.gpus
         if gpus is None:
             if (nics := self.full_nics(silicon.radix)) is None:
                 raise InputError(f"{self.name} needs the key 'gpus'. Example: {self.example}")
@@ -79,30 +79,40 @@ class Family(Spec):
         if gpus > MOST_GPUS:
             raise InputError(f"{name} has {gpus:,} GPUs, and the limit is {MOST_GPUS:,}. Add a smaller 'gpus'.")
         self._check_fit(gpus, silicon.radix, servers)
-        cluster = Cluster(gpus, servers)
-        cluster.note(f"Switches carry {format_rate(silicon.capacity_bytes_s)}.")
+        cluster = Cluster(gpus, servers, catalogue, self.relays)
         self.wire(cluster, silicon)
         return cluster.fabric(name)
 
-    def _servers(self) -> Servers:
-        server = catalogue().server(self.server)
+    def silicon(self, servers: Servers) -> Silicon:
+        if self.radix and self.switch:
+            raise InputError(f"{self.name} takes 'radix' or 'switch', not both. Leave one out.")
+        port_bytes_s = servers.nic_bytes_s / self.nic_ports
+        radix = self.radix or min(MOST_GPUS, int((self.switch or DEFAULT_SWITCH_BYTES_S) / port_bytes_s + 1e-9))
+        if not self.radix and not self.switch:
+            radix = self.default_radix(radix, self.gpus and servers.nics_for(self.gpus))
+        return Silicon(radix, port_bytes_s)
+
+    def servers(self, catalogue: Catalogue) -> Servers:
+        server = catalogue.server(self.server)
         gpus = self.gpus_per_server or server.gpus
         nics = self.nics_per_server or gpus
         if max(gpus, nics) % min(gpus, nics):
             even = [count for count in range(1, 2 * max(gpus, nics)) if max(gpus, count) % min(gpus, count) == 0]
             nearest = min(even, key=lambda count: abs(count - nics))
             raise InputError(f"{gpus} GPUs cannot share {nics} NICs evenly. Try nics_per_server={nearest}.")
-        domain = self.domain if self.domain is not None else gpus if server.scale_up_bytes_s else 0
+        domain = self.domain if self.domain is not None else (server.domain or gpus) if server.scale_up_bytes_s else 0
         if domain > 1 and not server.scale_up_bytes_s:
             raise InputError(
                 f"The server '{self.server}' has no scale-up link. Leave out 'domain', or use server=h100."
             )
+        if domain > server.gpus and server.mesh:
+            raise InputError(
+                f"The mesh of the server '{self.server}' joins {server.gpus} GPUs at most. Try domain={server.gpus}."
+            )
         if domain > 1 and max(domain, gpus) % min(domain, gpus):
             nearest = max(1, round(domain / gpus)) * gpus
             raise InputError(f"A domain of {domain} GPUs would split servers of {gpus}. Try domain={nearest}.")
-        gpu = catalogue().gpu(server.gpu) if server.gpu else None
-        nic_bytes_s = self.nic or server.nic_bytes_s
-        return Servers(gpu, gpus, nics, nic_bytes_s, domain, server.scale_up_bytes_s or 0.0, catalogue().wire)
+        return Servers(server, gpus, nics, self.nic or server.nic_bytes_s, domain)
 
     def _check_fit(self, gpus: int, radix: int, servers: Servers) -> None:
         def most_gpus(radix: int) -> int:

@@ -1,4 +1,3 @@
-from fabricant.base.arrays import Ints
 from fabricant.topologies.clos import Clos
 from fabricant.topologies.cluster import Servers
 
@@ -8,11 +7,11 @@ class Hpn(Clos):
 
     name = "hpn"
     example = "hpn:gpus=16384,radix=256"
-    nic_ports = 2
     uplink_lanes = 2
 
-    def networks(self, nics: Ints, servers: Servers) -> list[Ints]:
-        return [nics, nics]
+    @property
+    def nic_ports(self) -> int:
+        return 2
 
     def leaf_rails(self, servers: Servers) -> int:
         return servers.nics

@@ -13,13 +13,14 @@ class RailOnly(Clos):
     name = "rail-only"
     example = "rail-only:gpus=16384,radix=128"
 
-    rails_per_network: Count = key(1, "rails that share one network, which fills the switches of a small cluster")
+    rails: Count | None = key(None, "separate networks; default: one for each NIC of a server. Fewer share switches")
 
     def network_count(self, servers: Servers) -> int:
-        if servers.nics % self.rails_per_network:
-            options = [str(rails) for rails in range(1, servers.nics + 1) if servers.nics % rails == 0]
-            raise InputError(f"rails_per_network must divide the {servers.nics} rails. Try {', '.join(options)}.")
-        return servers.nics // self.rails_per_network
+        nics = max(servers.nics, servers.nics_for(servers.domain_gpus))
+        if self.rails and nics % self.rails:
+            options = [str(rails) for rails in range(1, nics + 1) if nics % rails == 0]
+            raise InputError(f"rails must divide the {nics} NICs of a scale-up domain. Try {', '.join(options)}.")
+        return self.rails or servers.nics
 
     def networks(self, nics: Ints, servers: Servers) -> list[Ints]:
         network = np.arange(len(nics)) % self.network_count(servers)

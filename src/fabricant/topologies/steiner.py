@@ -3,19 +3,23 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import count
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from fabricant.base.arrays import Ints, offsets
-from fabricant.topologies.fields import digits, field, prime_power
+from fabricant.topologies.differences import base_blocks, translates
+from fabricant.topologies.fields import digits, field, powers, prime_power
+
+MOST_BLOCKS_THROUGH_A_POINT = 256
 
 
 class Design(NamedTuple):
     v: int
     k: int
     construction: str
-    blocks: Callable[[], Ints]
+    construct: Callable[[], Ints]
 
     @property
     def r(self) -> int:
@@ -27,6 +31,16 @@ class Design(NamedTuple):
         """Blocks in all."""
         return self.v * self.r // self.k
 
+    def blocks(self) -> Ints:
+        """The blocks, one a row, checked against the definition."""
+        blocks = np.sort(self.construct())
+        a, b = np.triu_indices(self.k, 1)
+        covered = np.zeros((self.v, self.v), bool)
+        covered[blocks[:, a], blocks[:, b]] = True
+        if blocks.shape != (self.b, self.k) or np.count_nonzero(covered) - covered.trace() != self.b * len(a):
+            raise AssertionError(f"{self.construction} is not a Steiner system {self}")
+        return blocks
+
     def __str__(self) -> str:
         return f"S(2,{self.k},{self.v})"
 
@@ -35,7 +49,7 @@ class Design(NamedTuple):
 def designs(most_r: int) -> list[Design]:
     """One design for each size that can be constructed with at most `most_r` blocks through a point."""
     found: dict[tuple[int, int], Design] = {}
-    for design in _constructions(most_r):
+    for design in _constructions(min(most_r, MOST_BLOCKS_THROUGH_A_POINT)):
         found.setdefault((design.k, design.v), design)
     return [found[size] for size in sorted(found)]
 
@@ -52,6 +66,44 @@ def _constructions(most_r: int) -> Iterator[Design]:
             yield Design(
                 q * r + 1, q + 1, f"the projective geometry PG({dimension},{q})", partial(_projective, dimension, q)
             )
+    for v in range(7, 2 * most_r + 2):
+        if v % 6 in (1, 3):
+            yield Design(v, 3, f"{'Skolem' if v % 6 == 1 else 'Bose'}'s triple system", partial(_triples, v))
+    for q in filter(prime_power, range(2, isqrt(most_r) + 1)):
+        yield Design(q**3 + 1, q + 1, f"the Hermitian unital of order {q}", partial(_unital, q))
+    for k in (4, 5):
+        for v in filter(prime_power, range(k * (k - 1) + 1, (k - 1) * most_r + 2, k * (k - 1))):
+            if base_blocks(v, k) is not None:
+                yield Design(v, k, f"a difference family in GF({v})", partial(translates, v, k))
+
+
+def _triples(v: int) -> Ints:
+    """Three copies of a commutative quasigroup of order m, and in Skolem's construction one more point."""
+    m, (x, y) = v // 3, np.triu_indices(v // 3, 1)
+    total, copy = (x + y) % m, np.arange(3)[:, None]
+    product = total // 2 + total % 2 * ((m + 1) // 2)
+    upright = np.arange(m if m % 2 else m // 2)
+    triples = [(copy * m + x, copy * m + y, (copy + 1) % 3 * m + product), tuple(copy * m + upright)]
+    if m % 2 == 0:
+        triples.append((np.array(3 * m), copy * m + m // 2 + upright, (copy + 1) % 3 * m + upright))
+    return np.concatenate([np.stack(np.broadcast_arrays(*triple), axis=-1).reshape(-1, 3) for triple in triples])
+
+
+def _unital(q: int) -> Ints:
+    """The curve y^q + y = x^(q+1) over GF(q^2) with its point at infinity, cut by the lines that are not tangents."""
+    order = q * q
+    add, multiply = field(order)
+    frobenius = np.zeros(order, np.int64)
+    frobenius[powers(order)] = powers(order)[np.arange(order - 1) * q % (order - 1)]
+    element = np.arange(order)
+    x, y = np.nonzero(multiply[frobenius, element][:, None] == add[frobenius, element])
+    blocks = [np.column_stack([np.arange(q**3).reshape(order, q), np.full(order, q**3)])]
+    minus_one = powers(order)[(order - 1) // 2 * (q % 2)]
+    for slope in element:
+        intercept = add[y, multiply[multiply[minus_one, slope], x]]
+        on_secant = np.flatnonzero(np.bincount(intercept)[intercept] > 1)
+        blocks.append(on_secant[np.argsort(intercept[on_secant])].reshape(-1, q + 1))
+    return np.concatenate(blocks)
 
 
 def _complete_graph(v: int) -> Ints:

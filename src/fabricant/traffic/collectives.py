@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Floats, Ints, offsets, ragged
+from fabricant.base.arrays import Floats, Ints, offsets, ragged, rank_within
 from fabricant.base.errors import InputError
+from fabricant.fabric.graph import Fabric
 from fabricant.traffic.schedule import Op
 
 MOST_RING_EDGES = 50_000_000
@@ -25,11 +26,11 @@ class Pairs(NamedTuple):
 
 
 class Algorithm(NamedTuple):
-    pairs: Callable[[Ints, Ints, Ints], Pairs]  # from the groups' sizes, their GPUs, and every GPU's domain
+    pairs: Callable[[Ints, Ints, Fabric], Pairs]  # from the groups' sizes and their GPUs
     rounds: dict[Op, int]  # how often each kind of operation runs it
 
 
-def partners(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
+def partners(sizes: Ints, gpus: Ints, fabric: Fabric) -> Pairs:
     if np.any(sizes % 2):
         raise InputError("A transfer's group must list its senders and then as many receivers.")
     group, place = ragged(sizes)
@@ -37,7 +38,7 @@ def partners(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
     return Pairs(offsets(sizes // 2), gpus[sends], gpus[~sends], np.ones(len(sizes)))
 
 
-def all_pairs(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
+def all_pairs(sizes: Ints, gpus: Ints, fabric: Fabric) -> Pairs:
     if (pairs := int(np.sum(sizes**2))) > MOST_ALL_PAIRS:
         raise InputError(
             f"This all-to-all has {pairs:,} pairs of ranks, and the limit is {MOST_ALL_PAIRS:,}. "
@@ -46,7 +47,7 @@ def all_pairs(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
     return Pairs(offsets(sizes), gpus, gpus, 1 / sizes, all_pairs=True)
 
 
-def rings(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
+def rings(sizes: Ints, gpus: Ints, fabric: Fabric) -> Pairs:
     """One pass round a group's rings: an all-gather or a reduce-scatter.
 
     A ring takes the group's GPUs in one domain together, as a *block*. As in NCCL there are as many rings (channels)
@@ -54,11 +55,15 @@ def rings(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
     the next block at the place where it left, which keeps it on its rail.
     """
     group, _ = ragged(sizes)
-    _, first_seen, block = np.unique(group * len(gpu_domain) + gpu_domain[gpus], return_index=True, return_inverse=True)
+    _, first_seen, block = np.unique(
+        group * fabric.gpus + fabric.gpu_domain[gpus], return_index=True, return_inverse=True
+    )
     gpus = gpus[np.lexsort((gpus, first_seen[block]))]
     block_size = np.bincount(block)[np.argsort(first_seen)]
     blocks = np.bincount(group[first_seen], minlength=len(sizes))
-    channels = np.where(blocks > 1, np.maximum.reduceat(block_size, offsets(blocks)[:-1]), 1)
+    channels = np.where(
+        blocks > 1, np.maximum.reduceat(block_size, offsets(blocks)[:-1]), np.maximum(1, fabric.mesh * (sizes - 1))
+    )
     if (edges := int(channels @ sizes)) > MOST_RING_EDGES:
         raise InputError(f"These rings have {edges:,} edges, and the limit is {MOST_RING_EDGES:,}. Use fewer ranks.")
 
@@ -79,9 +84,15 @@ def rings(sizes: Ints, gpus: Ints, gpu_domain: Ints) -> Pairs:
     ring_group, channel = ragged(channels)
     ring, position = ragged(sizes[ring_group])
     member = offsets(sizes)[ring_group][ring] + position
-    source = gpus[member - place[member] + (from_entry[member] + channel[ring]) % block_size[block[member]]]
-    following = np.arange(len(source)) - position + (position + 1) % sizes[ring_group][ring]
-    return Pairs(offsets(channels * sizes), source, source[following], (sizes - 1) / (sizes * channels), sizes - 1)
+    sender = member - place[member] + (from_entry[member] + channel[ring]) % block_size[block[member]]
+    following = np.arange(len(sender)) - position + (position + 1) % sizes[ring_group][ring]
+    receiver = sender[following]
+    if fabric.mesh:
+        # In a mesh the channels take different orders, which spreads a GPU's edges evenly over its links.
+        inner = np.flatnonzero((block[sender] == block[receiver]) & (sender != receiver))
+        at, size = sender[inner], block_size[block[sender[inner]]]
+        receiver[inner] = at - place[at] + (place[at] + 1 + rank_within(at) % (size - 1)) % size
+    return Pairs(offsets(channels * sizes), gpus[sender], gpus[receiver], (sizes - 1) / (sizes * channels), sizes - 1)
 
 
 RING = Algorithm(rings, {Op.ALLREDUCE: 2, Op.ALLGATHER: 1, Op.REDUCESCATTER: 1})

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, InstanceOf
 from fabricant.base.arrays import Ints
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Spec, key
+from fabricant.fabric.catalogue import Gpu
 from fabricant.fabric.graph import Fabric
 from fabricant.traffic.schedule import Schedule
 
@@ -19,6 +20,7 @@ from fabricant.traffic.schedule import Schedule
 class StepFacts:
     """What a training step does, whatever the network."""
 
+    gpu: Gpu
     compute_s: float  # of the busiest stage
     tokens: int
     ideal_s: float  # the model's arithmetic at the GPUs' peak rate

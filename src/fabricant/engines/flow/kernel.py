@@ -22,12 +22,12 @@ import numpy as np
 from fabricant.base.compiled import helper, kernel
 
 LINK = """capacity:f8 load:f8 fastest:f8 owned:i4 queued:i4 level:f8 owned_weight:f8 fresh_weight:f8 fresh:i4 live:i4
-    served:f8 served_at_s:f8 first:i4 size:i4 room:i4 due_slot:i4"""
+    served:f8 served_at_s:f8 first:i4 listed:i4 room:i4 due_slot:i4"""
 TASK = """bytes:f8 first:u4 end:u4 owner:i4 slot:i4 waiting:i4 first_edge:i4 delay_s:f8 start_s:f8 finish_s:f8
     cause:i4 limiter:i4"""
 MEMBER = "weight:f8 task:u4"
 EDGE = "task:i4 next:i4"
-HEAP_ITEM = "key:f8 item:u4"
+HEAP_ITEM = "key:f8 value:u4"
 RIVAL = "rate:f8 weight:f8 slot:i4"
 COUNTERS = "now_s:f8 work:i8 members:i8 repairs:i8 timers:i8 dues:i8 ready:i8 fresh:i8 tasks:i8 finished:i8 edges:i8"
 
@@ -64,13 +64,13 @@ def _push(heap: Any, size: int, key: float, item: int) -> None:
         heap[slot] = heap[(slot - 1) >> 1]
         slot = (slot - 1) >> 1
     heap[slot].key = key
-    heap[slot].item = item
+    heap[slot].value = item
 
 
 @helper
 def _pop(heap: Any, size: int) -> Any:
     """Remove and return the least item. `size` is the size afterwards."""
-    least, key = heap[0].item, heap[size].key
+    least, key = heap[0].value, heap[size].key
     slot, child = 0, 1
     while child < size:
         child += heap[child + 1].key < heap[child].key
@@ -87,7 +87,7 @@ def _place_due(links: Any, dues: Any, size: int, slot: int, key: float, index: i
     """Sift a link to its place in the heap of finish times, starting from the hole at `slot`."""
     while slot > 0 and dues[(slot - 1) >> 1].key > key:
         dues[slot] = dues[(slot - 1) >> 1]
-        links[dues[slot].item].due_slot = slot + 1
+        links[dues[slot].value].due_slot = slot + 1
         slot = (slot - 1) >> 1
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
@@ -96,10 +96,10 @@ def _place_due(links: Any, dues: Any, size: int, slot: int, key: float, index: i
         if dues[child].key >= key:
             break
         dues[slot] = dues[child]
-        links[dues[slot].item].due_slot = slot + 1
+        links[dues[slot].value].due_slot = slot + 1
         slot = child
     dues[slot].key = key
-    dues[slot].item = index
+    dues[slot].value = index
     links[index].due_slot = slot + 1
 
 
@@ -112,7 +112,7 @@ def _clear_due(s: State, link: Any) -> None:
         count.dues -= 1
         if slot < count.dues:
             last = s.dues[count.dues]
-            _place_due(s.links, s.dues, count.dues, slot, last.key, last.item)
+            _place_due(s.links, s.dues, count.dues, slot, last.key, last.value)
 
 
 @helper
@@ -184,7 +184,7 @@ def _fill(s: State, link: Any, tie: float) -> tuple[float, int]:
     owned_weight = load = 0.0
     for slot in range(link.owned):
         owned_weight += s.members[link.first + slot].weight
-    for slot in range(link.owned, link.size):
+    for slot in range(link.owned, link.listed):
         member = s.members[link.first + slot]
         owner = s.tasks[member.task].owner
         if owner >= FRESH:
@@ -197,7 +197,7 @@ def _fill(s: State, link: Any, tie: float) -> tuple[float, int]:
             rivals += 1
             size += 1
     # Summing afresh also clears the rounding that the running totals have gathered.
-    link.size, link.owned_weight, link.fastest = size, owned_weight, 0.0
+    link.listed, link.owned_weight, link.fastest = size, owned_weight, 0.0
     link.load = load + owned_weight * link.level
 
     # Newton's method from below. Rivals only ever drop out, so it ends whatever the rounding.
@@ -254,7 +254,7 @@ def _visit(s: State, index: int, tie: float) -> None:
         return
     if link.fresh or link.fastest > level * (1 + tie) or level <= 0:
         level, rivals = _fill(s, link, tie)
-        count.work += link.size
+        count.work += link.listed
         if not link.owned and not rivals:
             return
 
@@ -327,12 +327,12 @@ def _make_room(s: State, link: Any) -> bool:
             return False
         count.members += room
     size = 0
-    for slot in range(link.size):
+    for slot in range(link.listed):
         member = s.members[link.first + slot]
-        if link.live == link.size or s.tasks[member.task].owner >= FRESH:
+        if link.live == link.listed or s.tasks[member.task].owner >= FRESH:
             s.members[first + size] = member
             size += 1
-    link.first, link.room, link.size = first, room, size
+    link.first, link.room, link.listed = first, room, size
     return True
 
 
@@ -341,13 +341,13 @@ def _start_flow(s: State, index: int) -> bool:
     count, task = s.counters[0], s.tasks[index]
     for entry in range(task.first, task.end):
         link = s.links[s.entry_link[entry]]
-        if link.size == link.room and not _make_room(s, link):
+        if link.listed == link.room and not _make_room(s, link):
             return False
     for entry in range(task.first, task.end):
         link = s.links[s.entry_link[entry]]
-        member = s.members[link.first + link.size]
+        member = s.members[link.first + link.listed]
         member.task, member.weight = index, s.entry_weight[entry]
-        link.size += 1
+        link.listed += 1
         link.live += 1
         link.fresh += 1
         link.fresh_weight += member.weight
@@ -379,7 +379,7 @@ def _drain(s: State, index: int, horizon_s: float) -> None:
             crossed = s.links[s.entry_link[entry]]
             crossed.live -= 1
             if not crossed.live:
-                crossed.size = 0
+                crossed.listed = 0
                 crossed.load = crossed.fastest = 0.0
         _wake(s, flow, s.counters[0].now_s + task.delay_s)
 
@@ -430,7 +430,7 @@ def advance(s: State, until_s: float, work: int) -> int:
         count.now_s = next_s
         horizon_s = next_s * (1 + _INSTANT)
         while count.dues and s.dues[0].key <= horizon_s:
-            _drain(s, s.dues[0].item, horizon_s)
+            _drain(s, s.dues[0].value, horizon_s)
         while count.timers and s.timers[0].key <= horizon_s:
             count.timers -= 1
             s.ready[count.ready] = _pop(s.timers, count.timers)

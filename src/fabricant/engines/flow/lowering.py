@@ -69,7 +69,7 @@ def _coupled(
     schedule: Schedule, operations: Ints, algorithm: Algorithm, router: Router, policy: Policy, progress: Progress
 ) -> Flows:
     groups, route = _distinct_groups(schedule, operations)
-    pairs = algorithm.pairs(*schedule.members(groups), router.fabric.gpu_domain)
+    pairs = algorithm.pairs(*schedule.members(groups), router.fabric)
     every = np.full(len(groups), ALL_QUEUE_PAIRS)
     routes = router.route(
         Demand(pairs.start, pairs.source, pairs.target, groups, every, pairs.all_pairs), policy, progress

@@ -11,7 +11,6 @@ from fabricant.base.arrays import Ints, ceil_div
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Count, Counts, key
 from fabricant.base.units import counted, format_count, parse_share
-from fabricant.fabric.catalogue import catalogue
 from fabricant.fabric.graph import Fabric
 from fabricant.workloads.collective import RING_ASSUMPTION
 from fabricant.workloads.job import Job, Ranks, Runnable, StepFacts, Workload, divisors, neighbours
@@ -71,6 +70,7 @@ class Train(Workload):
     def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
         plan = self.plan(fabric, len(gpus))
         facts = StepFacts(
+            gpu=plan.gpu,
             compute_s=costs.busiest_stage_s(plan),
             tokens=plan.batch * plan.seq,
             ideal_s=costs.model_flops(plan) / (len(gpus) * plan.gpu.flops_s),
@@ -83,7 +83,7 @@ class Train(Workload):
     def plan(self, fabric: Fabric, gpus: int) -> Plan:
         model = self._model()
         dp = self._replicas(model, gpus)
-        gpu = catalogue().gpu(self.gpu) if self.gpu else fabric.gpu or catalogue().gpu(_DEFAULT_GPU)
+        gpu = fabric.catalogue.gpu(self.gpu) if self.gpu else fabric.gpu or fabric.catalogue.gpu(_DEFAULT_GPU)
         plan = Plan(
             model=model,
             gpu=gpu,

@@ -1,0 +1,90 @@
+"""Bisection bandwidth: the least, in one direction, that joins two halves of the scale-up domains (or lone GPUs)."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_flow
+
+from fabricant.analysis.throughput import Throughput, island
+from fabricant.base.arrays import Bools
+from fabricant.fabric.builder import components
+from fabricant.fabric.graph import Fabric, Link
+from fabricant.workloads.job import divisors
+
+_MOST_ENUMERATED_DOMAINS = 10
+_LINKS_FOR_ALL_CUTS = 1_000_000  # the cuts tried, times the links in each
+_FLOW_UNITS = 2**30  # scipy's max-flow wraps round silently at 32 bits
+
+
+class Bisection(NamedTuple):
+    at_least_bytes_s: float
+    at_most_bytes_s: float
+    method: Literal["exact", "bounds", "estimated bounds"]
+
+
+def bisection(fabric: Fabric, throughput: Throughput | None) -> Bisection | None:
+    """The upper bound is the thinnest cut found. The lower is what traffic that is known to fit sends over any cut."""
+    sizes = np.bincount(fabric.gpu_domain)
+    domains, cables = len(sizes), fabric.link_kind == Link.CABLE
+    if domains < 2:
+        return None
+    if not cables.any():
+        return Bisection(0.0, 0.0, "exact")
+    vertex = components(fabric.nodes, fabric.link_ends[~cables])
+    # Domains that share NICs go together.
+    groups, ends, rate = (
+        int(vertex[: fabric.gpus].max()) + 1,
+        vertex[fabric.link_ends[cables]],
+        fabric.link_rate_bytes_s[cables],
+    )
+    if groups < 2:
+        return None
+    unit = max(rate.sum() / _FLOW_UNITS, rate.min() / max(1, int(_FLOW_UNITS * rate.min() / rate.sum())))
+    capacity = np.repeat(np.round(rate / unit).astype(np.int32), 2)
+
+    def cut_bytes_s(side: Bools) -> float:
+        """With every switch on the side that suits it best."""
+        merged = np.concatenate([side, 2 + np.arange(vertex.max() + 1 - groups)])[ends]
+        graph = csr_array((capacity, (merged.ravel(), merged[:, ::-1].ravel())), shape=(max(2, merged.max() + 1),) * 2)
+        return float(maximum_flow(graph, 0, 1).flow_value * unit)
+
+    if groups <= _MOST_ENUMERATED_DOMAINS:
+        least = min(cut_bytes_s(np.isin(np.arange(groups), half)) for half in combinations(range(groups), groups // 2))
+        return Bisection(least, least, "exact")
+    half = int(np.sort(np.bincount(vertex[: fabric.gpus]))[: groups // 2].sum())
+    lower, upper = _lower_bytes_s(fabric, throughput, half), np.inf
+    for _, side in zip(range(max(1, _LINKS_FOR_ALL_CUTS // len(rate))), _halves(groups), strict=False):
+        upper = min(upper, cut_bytes_s(side))
+        if upper <= lower * (1 + 1e-9):
+            break
+    if throughput and not throughput.uniform_exact:
+        return Bisection(min(lower, upper), upper, "estimated bounds")
+    return Bisection(upper, upper, "exact") if upper <= lower * (1 + 1e-9) else Bisection(lower, upper, "bounds")
+
+
+def _halves(groups: int) -> Iterator[Bools]:
+    """Halves in rank order, and then those that alternate in ever shorter runs, as the axes of a grid do."""
+    rank = np.arange(groups)
+    for period in divisors(groups)[:0:-1][:12]:
+        yield np.argsort(np.argsort(rank % period, kind="stable")) < groups // 2
+
+
+def _lower_bytes_s(fabric: Fabric, throughput: Throughput | None, half: int) -> float:
+    # Separate networks count only as rails do, with every full domain having the same share of each.
+    islands, sizes = island(fabric), np.bincount(fabric.gpu_domain)
+    if islands.max():
+        full = sizes[fabric.gpu_domain] == sizes.max()
+        _, counts = np.unique((fabric.gpu_domain * fabric.gpus + islands)[full], return_counts=True)
+        if (
+            np.ptp(counts)
+            or counts[0] * (islands.max() + 1) != sizes.max()
+            or np.count_nonzero(sizes < sizes.max()) > 1
+        ):
+            return 0.0
+    if not throughput:
+        return 0.0
+    senders = max((throughput.guaranteed or 0) * half, throughput.uniform * half * (fabric.gpus - half) / fabric.gpus)
+    return senders * float(fabric.gpu_injection_bytes_s().min())

@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+Output = Annotated[Path | None, Parameter(name=["--output", "-o"])]
+Site = Annotated[
+    str | None, Parameter(help="Racks and running costs, such as rack_power=30kW,years=4, or a YAML file.")
+]
+Catalogue = Annotated[list[Path] | None, Parameter(help="Your own parts and prices: YAML, CSV or xlsx. Repeatable.")]
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object.", show_default=False)]
+
+
+@Parameter(name="*", group="Simulation")
+@dataclass(frozen=True)
+class Simulation:
+    """
+    Parameters
+    ----------
+    engine
+        The simulator.
+    lb
+        Load balancing.
+    qps
+        Queue pairs between two GPUs under hashing. Default: one a NIC port.
+    seed
+        For hashes, random traffic and random placement.
+    no_pxn
+        Do not relay over the scale-up domain.
+    same_hash
+        Use one hash at every switch.
+    placement
+        The order in which ranks fill the servers.
+    """
+
+    engine: Literal["flow"] = "flow"
+    lb: Literal["spray", "ecmp"] = "spray"
+    qps: int | None = None
+    seed: int = 0
+    no_pxn: bool = False
+    same_hash: bool = False
+    placement: Literal["contiguous", "random"] = "contiguous"
+
+    def keywords(self) -> dict[str, Any]:
+        keywords = dict(vars(self))
+        return {"pxn": not keywords.pop("no_pxn"), **keywords}

@@ -1,0 +1,66 @@
+"""A user's additions to the catalogue: YAML in the catalogue's own form, or a CSV or xlsx table of parts."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fabricant.base.errors import InputError
+from fabricant.base.units import GBPS, parse_rate, parse_watts
+from fabricant.fabric.catalogue import Catalogue
+from fabricant.formats.spec_yaml import is_yaml, read_yaml
+from fabricant.formats.table import Table, read_table
+
+_ALIASES = {
+    **dict.fromkeys(("part", "item"), "name"),
+    **dict.fromkeys(("price", "price_usd", "unit_usd", "unit_price", "unit_price_usd"), "usd"),
+    **dict.fromkeys(("power", "power_watts"), "watts"),
+    "type": "kind",
+    "reach": "reach_m",
+}
+
+
+def _metres(cell: str) -> float:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(k?)m", cell.lower())):
+        raise InputError(cell)
+    return float(match[1]) * (1000 if match[2] else 1)
+
+
+def _bare(cell: str) -> float:
+    raise InputError(cell)
+
+
+_NUMBERS: dict[str, Callable[[str], float]] = {
+    "watts": parse_watts,
+    "reach_m": _metres,
+    "gbps": lambda cell: parse_rate(cell) / GBPS,
+    **dict.fromkeys(("usd", "cages", "most_ports", "units"), _bare),
+}
+_TEXTS = ("kind", "rate", "slowest_port", "source", "date")
+
+
+def read_catalogue(path: Path, under: Catalogue) -> Catalogue:
+    if is_yaml(path):
+        document = read_yaml(path)
+    else:
+        document = {"parts": _parts(read_table(path, ("name", "usd"), (*_NUMBERS, *_TEXTS), _ALIASES))}
+    try:
+        if not isinstance(document, dict):
+            raise InputError("A catalogue has sections such as 'parts:'.")
+        return Catalogue(document, under, origin=path.name)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parts(table: Table) -> list[dict[str, Any]]:
+    """An empty cell leaves a known part's value as it is."""
+    table.names("usd")
+    parts: list[dict[str, Any]] = [{"name": name} for name in table.names("name")]
+    for column in (column for column in (*_NUMBERS, *_TEXTS) if column in table):
+        cells = table.rows[column].str.to_lowercase() if column == "kind" else table.rows[column]
+        values = table.numbers(column, _NUMBERS[column], default=0).tolist() if column in _NUMBERS else cells.to_list()
+        for row in np.flatnonzero(cells.is_not_null()):
+            parts[row] |= {"rate": f"{values[row]}G"} if column == "gbps" else {column: values[row]}
+    return parts

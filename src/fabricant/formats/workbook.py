@@ -1,0 +1,54 @@
+"""Excel workbooks."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from fabricant.base.errors import InputError
+
+_MOST_ROWS = 2**20 - 1
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() == ".xlsx"
+
+
+def first_sheet_as_csv(path: Path) -> str:
+    from fastexcel import FastExcelError, read_excel
+
+    try:
+        sheet = read_excel(path).load_sheet(0, header_row=None, skip_rows=0, dtypes="string")
+    except FastExcelError as error:
+        raise InputError(f"Cannot read {path} as a workbook: {str(error).splitlines()[0]}.") from None
+    return pl.DataFrame(sheet).write_csv(include_header=False) if sheet.width else ""
+
+
+def write_workbook(path: Path, sheets: Mapping[str, pl.DataFrame]) -> None:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    for name, rows in sheets.items():
+        if len(rows) > _MOST_ROWS:
+            raise InputError(
+                f"The {name} take {len(rows):,} rows, and a worksheet holds {_MOST_ROWS:,}. Write a .csv file."
+            )
+    try:
+        with Workbook(
+            path, {"strings_to_formulas": False, "strings_to_urls": False, "constant_memory": True}
+        ) as workbook:
+            bold = workbook.add_format({"bold": True})
+            for name, rows in sheets.items():
+                sheet = workbook.add_worksheet(name.capitalize())
+                for place, column in enumerate(rows):
+                    widest = column.cast(pl.String).str.len_chars().max() or 0
+                    sheet.set_column(place, place, min(60, max(len(column.name), int(str(widest))) + 3))
+                sheet.write_row(0, 0, rows.columns, bold)
+                sheet.freeze_panes(1, 0)
+                sheet.autofilter(0, 0, len(rows), rows.width - 1)
+                # Left to itself, XlsxWriter takes text such as {=A1} for a formula whatever the options.
+                sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+                for line, row in enumerate(rows.iter_rows(), start=1):
+                    sheet.write_row(line, 0, row)
+    except FileCreateError as error:
+        raise InputError(f"Cannot write {path}: {error}.") from None

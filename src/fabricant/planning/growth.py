@@ -1,0 +1,157 @@
+"""The cables to keep, move, add and remove to turn one fabric into another."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from fabricant.analysis.tabular import Tabular
+from fabricant.base.arrays import Bools, Ints, labels, rank_within
+from fabricant.base.errors import InputError
+from fabricant.base.units import GBPS
+from fabricant.fabric.graph import Fabric, Link, Node
+from fabricant.physical.build import Build
+
+GROWTH_ASSUMPTIONS = (
+    "Servers keep their ranks. Each switch takes the role, among those of its model, that keeps most of its cables.",
+    "A moved cable is one of the same rate; whether it is long enough is not checked.",
+)
+_MOST_SWITCH_PAIRS = 40_000_000
+_PASSES = 2
+
+
+@dataclass(frozen=True, repr=False)
+class Growth(Tabular):
+    before: Build
+    after: Build
+    changes: pl.DataFrame  # a row for each cable to move, add or remove
+    switches_kept: int
+
+    def __repr__(self) -> str:
+        return f"<Growth from {self.before.fabric!r} to {self.after.fabric!r}>"
+
+    def cables(self, action: str) -> int:
+        return int((self.changes["action"] == action).sum())
+
+    @property
+    def purchase_usd(self) -> float:
+        """The parts that the new fabric has more of than the old."""
+        owned = {line.part: line.quantity + line.spares for line in self.before.lines}
+        return sum(
+            max(0, line.quantity + line.spares - owned.get(line.part, 0)) * line.part.usd for line in self.after.lines
+        )
+
+    def table(self) -> pl.DataFrame:
+        return self.changes
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "cables_kept": self.after.fabric.cables - self.cables("move") - self.cables("add"),
+            "cables_moved": self.cables("move"),
+            "cables_added": self.cables("add"),
+            "cables_removed": self.cables("remove"),
+            "switches_kept": self.switches_kept,
+            "switches_added": self.after.fabric.switches - self.switches_kept,
+            "switches_removed": self.before.fabric.switches - self.switches_kept,
+            "purchase_usd": self.purchase_usd,
+            "assumptions": GROWTH_ASSUMPTIONS,
+        }
+
+
+def growth(before: Build, after: Build) -> Growth:
+    role = _roles(before, after)
+    old, new = before.cabling, after.cabling
+    old_ends, new_ends = np.sort(role[old.ends], axis=1), np.sort(new.ends, axis=1)
+    link = labels(*np.concatenate([old_ends, new_ends]).T, np.concatenate([old.rate_bytes_s, new.rate_bytes_s]))
+    old_link, new_link = link[: len(old_ends)], link[len(old_ends) :]
+    gone, come = _beyond(old_link, new_link), _beyond(new_link, old_link)
+
+    def side(build: Build, chosen: Bools, ends: Ints, columns: tuple[str, str]) -> pl.DataFrame:
+        names, rate = pl.Series(build.fabric.node_names()), build.cabling.rate_bytes_s[chosen]
+        named = {column: names.gather(build.cabling.ends[chosen, end]) for end, column in enumerate(columns)}
+        return pl.DataFrame({"gbps": rate / GBPS, "stays": ends[chosen, 0], **named})
+
+    # A freed cable is reused at its rate: first with one end left where it is, and then anywhere.
+    left, wanted = side(before, gone, old_ends, ("old_a", "old_b")), side(after, come, new_ends, ("new_a", "new_b"))
+    moves = []
+    for keys in (["gbps", "stays"], ["gbps"]):
+        left, wanted = (rows.with_columns(nth=pl.int_range(pl.len()).over(keys)) for rows in (left, wanted))
+        moves.append(left.join(wanted, on=[*keys, "nth"], maintain_order="left"))
+        left, wanted = (
+            a.join(b, on=[*keys, "nth"], how="anti", maintain_order="left") for a, b in ((left, wanted), (wanted, left))
+        )
+    actions = [*((rows, "move") for rows in moves), (wanted, "add"), (left, "remove")]
+    changes = pl.concat([rows.with_columns(action=pl.lit(action)) for rows, action in actions], how="diagonal")
+    kept = np.count_nonzero(role[before.fabric.node_kind == Node.SWITCH] < after.fabric.nodes)
+    return Growth(before, after, changes.select("action", "old_a", "old_b", "new_a", "new_b", "gbps"), int(kept))
+
+
+def _beyond(links: Ints, others: Ints) -> Bools:
+    """The links of which the other fabric has no copy left."""
+    return np.asarray(rank_within(links) >= np.bincount(others, minlength=links.max(initial=0) + 1)[links])
+
+
+def _roles(before: Build, after: Build) -> Ints:
+    """The new node that each old one becomes, or a number of its own past the new nodes."""
+    old, new = before.fabric, after.fabric
+    unmatched = new.nodes + np.arange(old.nodes)
+    role = unmatched.copy()
+    old_nics, new_nics = (np.flatnonzero(fabric.node_kind == Node.NIC) for fabric in (old, new))
+    role[old_nics[: len(new_nics)]] = new_nics[: len(old_nics)]
+    models = list(dict.fromkeys(fitting.model for build in (before, after) for fitting in build.switches.fittings))
+    old_model, new_model = (
+        np.array([models.index(fitting.model) for fitting in build.switches.fittings] + [-1])[
+            build.switches.node_fitting
+        ]
+        for build in (before, after)
+    )
+    # Level by level from the NICs. Later passes see the links to switches that have been matched since.
+    for level in list(range(1, int(new.node_level.max()) + 1)) * _PASSES:
+        wanted = np.flatnonzero(new.node_level == level)
+        role = np.where(np.isin(role, wanted), unmatched, role)
+        offered = np.flatnonzero((old.node_kind == Node.SWITCH) & (role >= new.nodes) & (old.node_level == level))
+        _assign(old, new, role, offered, wanted, old_model, new_model)
+    # A switch that is left over can serve at another level.
+    wanted = np.setdiff1d(np.flatnonzero(new.node_kind == Node.SWITCH), role)
+    _assign(
+        old,
+        new,
+        role,
+        np.flatnonzero((old.node_kind == Node.SWITCH) & (role >= new.nodes)),
+        wanted,
+        old_model,
+        new_model,
+    )
+    return role
+
+
+def _assign(
+    old: Fabric, new: Fabric, role: Ints, offered: Ints, wanted: Ints, old_model: Ints, new_model: Ints
+) -> None:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    if len(offered) * len(wanted) > _MOST_SWITCH_PAIRS:
+        raise InputError(
+            f"Matching {len(offered):,} switches to {len(wanted):,} is over the limit of {_MOST_SWITCH_PAIRS:,} pairs."
+        )
+    # The nth parallel cable to a neighbour is a feature of its own, so that a product counts the cables in common.
+    old_arcs, new_arcs = (
+        f.arcs(Link.CABLE)[np.isin(f.arc_tail[f.arcs(Link.CABLE)], at)] for f, at in ((old, offered), (new, wanted))
+    )
+    row = np.concatenate(
+        [
+            np.searchsorted(offered, old.arc_tail[old_arcs]),
+            len(offered) + np.searchsorted(wanted, new.arc_tail[new_arcs]),
+        ]
+    )
+    neighbour = np.concatenate([role[old.arc_head[old_arcs]], new.arc_head[new_arcs]])
+    feature = labels(neighbour, rank_within(labels(row, neighbour)))
+    has = csr_array((np.ones(len(row)), (row, feature)), shape=(len(offered) + len(wanted), len(row) + 1))
+    common = (has[: len(offered)] @ has[len(offered) :].T).toarray()
+    # Ties go to the switch in the same place of its tier, which keeps a family's own pattern.
+    in_order = 1 / (2 + np.abs(np.arange(len(offered))[:, None] - np.arange(len(wanted))))
+    same_model = old_model[offered, None] == new_model[wanted]
+    rows, columns = linear_sum_assignment(same_model * (common + in_order / (len(offered) + 1)), maximize=True)
+    role[offered[rows[same_model[rows, columns]]]] = wanted[columns[same_model[rows, columns]]]
