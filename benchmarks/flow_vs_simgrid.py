@@ -50,9 +50,7 @@ def main(driver, *cases):
         if their_s and their_s > COUNTED_FROM_S:
             ratios.append(their_s / our_s)
     if ratios:
-        print(
-            f"\nGeometric mean of the {len(ratios)} cases over {COUNTED_FROM_S} s: {statistics.geometric_mean(ratios):.0f}"
-        )
+        print(f"\nGeometric mean, {len(ratios)} cases over {COUNTED_FROM_S} s: {statistics.geometric_mean(ratios):.0f}")
 
 
 if __name__ == "__main__":

@@ -141,7 +141,8 @@ def test_own_parts_replace_built_in_ones_from_any_kind_of_file(write, tmp_path):
         write("quotes.csv", 'name,kind,rate,cages,price\nBig box,switch,102.4T,128,"$90,000.00"\n400g nic,,,,1000\n'),
         write(
             "quotes.yaml",
-            "parts:\n- {name: Big box, kind: switch, rate: 102.4T, cages: 128, usd: 90000}\n- {name: 400G NIC, usd: 1000}\n",
+            "parts:\n- {name: Big box, kind: switch, rate: 102.4T, cages: 128, usd: 90000}\n"
+            "- {name: 400G NIC, usd: 1000}\n",
         ),
     ]
     for path in files:

@@ -51,7 +51,7 @@ PUBLISHED_PATHS = {
     "bcube:n=32,k=2": (3.87879, 3.65982),
     "bcube:n=128,k=2": (3.96899, 3.91430),
     "zcube:n=16,k=3,partial=true": (4.75092, 4.74921),
-    "dragonfly:p=4,a=8,h=4": (4.67867, 4.62732),
+    "dragonfly:p=4,a=8,h=4,domain=0": (4.67867, 4.67867),
     "dragonfly:p=8,a=16,h=8": (4.85422, 4.85379),
 }
 

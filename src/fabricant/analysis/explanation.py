@@ -54,7 +54,7 @@ def critical_path(run: Run) -> Ints:
     return ints(path)
 
 
-def bottleneck(fabric: Fabric, schedule: Schedule, run: Run) -> str:
+def bottleneck(fabric: Fabric, schedule: Schedule, run: Run, split: Breakdown | None) -> str:
     """What holds back the transfers that the run waited for, preferring those that cross the fabric."""
     waited_for = critical_path(run)
     transfers = waited_for[run.limiter[waited_for] >= 0]
@@ -63,7 +63,12 @@ def bottleneck(fabric: Fabric, schedule: Schedule, run: Run) -> str:
     if not len(transfers):
         return f"No transfer holds the run back.{unused}"
     suspects = crossing if len(crossing) else transfers
-    phase = int(np.argmax(np.bincount(schedule.phase[suspects], run.duration_s[suspects])))
+    # Time on the critical path may run beside compute, so a step goes by what is exposed.
+    exposed_s = {TP: split.tp_s, PP: split.pp_s, DP: split.dp_s} if split else {}
+    spent_s = np.bincount(schedule.phase[suspects], run.duration_s[suspects])
+    phase = max(
+        np.unique(schedule.phase[suspects]).tolist(), key=lambda n: exposed_s.get(schedule.phases[n], spent_s[n])
+    )
     suspects = suspects[schedule.phase[suspects] == phase]
     worst = suspects[np.argmax(run.duration_s[suspects])]
     name = schedule.phases[phase]

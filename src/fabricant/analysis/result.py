@@ -118,7 +118,7 @@ class Result(Tabular):
 
     @cached_property
     def bottleneck(self) -> str:
-        return explanation.bottleneck(self.fabric, self.traffic.schedule, self.run)
+        return explanation.bottleneck(self.fabric, self.traffic.schedule, self.run, self.breakdown)
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ def mean_path_with_a_switch_down(fabric: Fabric, *, via_scale_up: bool = False) 
 
 
 def shortest_path_counts(fabric: Fabric) -> tuple[float, float] | None:
-    """The least and the median number of shortest paths to GPUs of other servers, from a few GPUs spread over the ranks.
+    """The least and the median number of shortest paths to other servers' NICs, from a few evenly spread NICs.
 
     Parallel cables are separate paths, and only switches and relaying NICs forward.
     """

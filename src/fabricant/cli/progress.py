@@ -13,7 +13,7 @@ _TERMINAL_EVERY_S, _LOG_EVERY_S = 0.2, 5.0
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
-    """Short work says nothing. On a terminal one line is rewritten and then wiped, and a log gets a line now and then."""
+    """Short work says nothing. A terminal gets one line, rewritten and then wiped, and a log gets a few."""
     terminal, due = sys.stderr.isatty(), time.monotonic() + _QUIET_FOR_S
 
     def show(stage: str, share: float) -> None:

@@ -116,9 +116,7 @@ def _architecture(config: _Config) -> tuple[_Architecture, tuple[str, ...]]:
                 f"{config.path}: the model_type '{kind}' is not known, and its key '{unread[0]}' tells of layers that "
                 f"cannot be guessed. Known types: {', '.join(_ARCHITECTURES)}."
             )
-        guesses.append(
-            f"The model_type '{kind}' is not known, so its layers are guessed to be Llama's, with gated feed-forward blocks."
-        )
+        guesses.append(f"The model_type '{kind}' is not known, so its layers are guessed to be gated, as Llama's are.")
     if "vision_config" in config.keys:
         guesses.append("Only the language model is counted, not the vision tower.")
     if config.keys.get("num_nextn_predict_layers"):

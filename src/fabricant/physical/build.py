@@ -89,11 +89,11 @@ class Build:
     def assumptions(self) -> tuple[str, ...]:
         floor = self.floor
         return (
-            f"A rack holds {floor.most_units} units and {format_watts(floor.most_watts)}. Servers stand in rank order, and "
-            "each switch stands in the middle of what is below it.",
+            f"A rack holds {floor.most_units} units and {format_watts(floor.most_watts)}. Servers stand in rank "
+            "order, and each switch stands in the middle of what is below it.",
             f"The floor has {counted(floor.racks, 'rack')} in {counted(floor.rows, 'row')}.",
             RULES[self.site.cabling],
-            "Cost and power cover switches, cables, optics and NICs at single-unit prices, and not the scale-up domain.",
+            "Cost and power cover switches, cables, optics and NICs at single-unit prices, not the scale-up domain.",
             self.site.describe_running_costs(),
         )
 

@@ -33,9 +33,8 @@ def part_for(catalogue: Catalogue, kind: PartKind, rate_bytes_s: float = 0.0, re
         (part for part in catalogue.parts if part.kind == kind), key=lambda part: (part.rate_bytes_s, part.reach_m)
     )
     scale = max(1.0, rate_bytes_s / best.rate_bytes_s if rate_bytes_s else 1.0)
-    name = (
-        f"{format_rate(rate_bytes_s)} " * bool(rate_bytes_s) + kind + f" of {reach_m:,.0f} m" * (reach_m > best.reach_m)
-    )
+    name = f"{format_rate(rate_bytes_s)} {kind}" if rate_bytes_s else kind
+    name += f" of {reach_m:,.0f} m" if reach_m > best.reach_m else ""
     return imagined(best, name, scale, reach_m=max(reach_m, best.reach_m))
 
 

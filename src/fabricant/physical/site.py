@@ -34,4 +34,4 @@ class Site(Spec):
         return watts / 1e3 * self.pue * HOURS_A_YEAR * self.years * self.electricity
 
     def describe_running_costs(self) -> str:
-        return f"Running costs are {self.years:g} years at full power, ${self.electricity:g} a kWh and a PUE of {self.pue:g}."
+        return f"Service is {self.years:g} years at full power, ${self.electricity:g} a kWh and PUE {self.pue:g}."

@@ -87,8 +87,8 @@ class Candidate:
         if self.cluster_costs_usd():
             server = server_of(self.fabric)
             notes.append(
-                f"A server of {server.gpus} GPUs costs {format_usd(server.usd)} and draws {format_watts(server.watts)}. "
-                "The cost of a token takes the cluster to train without a pause."
+                f"A server of {server.gpus} GPUs costs {format_usd(server.usd)} and draws "
+                f"{format_watts(server.watts)}. The cost of a token assumes training without a pause."
             )
         return notes
 

@@ -35,7 +35,7 @@ class Decision(NamedTuple):
 
 
 def decide(options: Sequence[Option], error: float) -> Decision:
-    """The lowest cost a token. Where there are no tokens, the cheapest network that is too close to the fastest to call."""
+    """The lowest cost a token. Without tokens, the cheapest network within the error of the fastest."""
     best = min(options, key=lambda option: (option.score, option.network_usd))
     close = [option for option in options if option.score <= best.score * (1 + error)]
     if not best.costs_usd:
@@ -50,7 +50,7 @@ def decide(options: Sequence[Option], error: float) -> Decision:
 
 
 def _flips(best: Option, options: Sequence[Option]) -> list[Flip]:
-    """For each price, the nearest multiples above and below 1 at which another option wins, the parts staying the same."""
+    """For each price, the nearest multiples above and below 1 at which another option wins, parts unchanged."""
     flips = []
     for price, spent in (best.costs_usd or {}).items():
         crossings = [

@@ -33,9 +33,8 @@ def sparse_designs(family: BalancedSparseTree, catalogue: Catalogue) -> SparseDe
     servers = family.servers(catalogue)
     radix, port_bytes_s = family.silicon(servers)
     switch = fitting_for(catalogue, {port_bytes_s: radix}, radix * port_bytes_s)
-    optic, copper = (
-        part_for(catalogue, kind, switch.cage_bytes_s, m) for kind, m in (("optic", _UPLINK_M), ("copper", 0))
-    )
+    optic = part_for(catalogue, "optic", switch.cage_bytes_s, _UPLINK_M)
+    copper = part_for(catalogue, "copper", switch.cage_bytes_s)
     # Each NIC has one link down from its leaf and one up.
     cages_usd = (copper.usd + 2 * optic.usd) / switch.split(port_bytes_s)
     nic_usd = part_for(catalogue, "nic", port_bytes_s).usd + cages_usd + part_for(catalogue, "fibre", 0, _UPLINK_M).usd

@@ -73,7 +73,7 @@ def cost_figure(comparison: Comparison) -> Any:
     times_s = [time_s for c in comparison.fabrics for time_s in (c.time_s, c.time_hashed_s)]
     wide = max(times_s) > 10 * min(times_s) > 0
     figure = _figure(
-        420,
+        max(420, 60 + 22 * len(comparison.fabrics)),
         xaxis={"title": "Network cost", "tickprefix": "$", "tickformat": "~s", "automargin": True},
         yaxis={"title": title, "automargin": True, "type": "log" if wide else "linear"},
     )

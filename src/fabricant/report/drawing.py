@@ -35,7 +35,7 @@ class _Stroke(NamedTuple):
 
 
 def draw(fabric: Fabric) -> str:
-    """Servers at the bottom and switches above them. A box stands for a run of neighbours, and a line for their cables."""
+    """Servers below and switches above. A box stands for a run of neighbours, and a line for their cables."""
     is_switch = fabric.node_kind == Node.SWITCH
     numbers = np.union1d(0, fabric.node_tier[is_switch])
     node_tier = np.searchsorted(numbers, fabric.node_tier)

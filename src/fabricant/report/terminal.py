@@ -86,7 +86,8 @@ def show_description(description: Description) -> None:
     screen.heading(description.fabric.name, gap=False)
     screen.facts(
         {
-            "Size": f"{description.gpus:,} GPUs, {counted(description.switches, 'switch')}, {counted(description.links, 'cable')}",
+            "Size": f"{description.gpus:,} GPUs, {counted(description.switches, 'switch')}, "
+            f"{counted(description.links, 'cable')}",
             **_structure(description),
             "All-gather bound": bound is not None and f"{bound:,.1f} GB/s",
             "Cost": f"{format_usd(build.cost_usd)} ({format_usd(build.cost_usd / description.gpus)} a GPU), or "
@@ -235,7 +236,7 @@ def show_listing(listing: Mapping[str, Any]) -> None:
     screen.heading("Servers")
     screen.facts(
         {
-            name: f"{server['gpus']} x {listing['gpus'][server['gpu']]['title'] if server['gpu'] else 'plain endpoint'}, "
+            name: f"{server['gpus']} x {listing['gpus'][server['gpu']]['title'] if server['gpu'] else 'endpoint'}, "
             f"{format_rate(server['nic_bytes_s'])} of NIC each"
             for name, server in listing["servers"].items()
         }

@@ -80,7 +80,8 @@ def verdict(comparison: Comparison) -> list[str]:
     if decision.too_close:
         verb = "is" if len(decision.too_close) == 1 else "are"
         sentences.append(
-            f"Too close to call: {_listed(decision.too_close)} {verb} within the model's {decision.error:.1%} error {close}."
+            f"Too close to call: {_listed(decision.too_close)} {verb} within the model's "
+            f"{decision.error:.1%} error {close}."
         )
     choice = "the same" if hashed.best == best.name else hashed.best
     return [

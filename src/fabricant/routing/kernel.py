@@ -247,7 +247,7 @@ def _hash(t: Tables, w: Workspace, s: Settings, way: int, node: int, target: int
 
 
 @helper
-def _scale_up(t: Tables, w: Workspace, source: int, target: int) -> float:
+def _scale_up(t: Tables, w: Workspace, source: int, target: int) -> Any:
     """Send one unit over a mesh link, or stripe it over shared scale-up switches. With neither it takes for ever."""
     if source == target:
         return 0.0

@@ -2,7 +2,7 @@
 
 Every switch that has a GPU on it gets a colour of its own, and the other switches share colours where refinement cannot
 tell them apart. A *bundle* is all arcs of one rate and latency from one colour to another. Distances between coloured
-switches are those of the real graph, and even spraying loads a bundle's arcs equally, so one arc can stand for them all.
+switches are those of the real graph, and even spraying loads a bundle's arcs equally, so one arc can stand for all.
 """
 
 from typing import Any, NamedTuple
@@ -104,7 +104,7 @@ def routing_tables(fabric: Fabric, receivers: Ints | None = None) -> Tables:
 
 
 def port_switches(fabric: Fabric) -> tuple[Ints, Ints, Ints]:
-    """For each GPU, the first and the last switch that it has a port on, and a label shared by GPUs with equal ports."""
+    """For each GPU, the first and last switch that it has a port on, and a label shared by GPUs with equal ports."""
     gpu, arcs = _port_arcs(fabric)
     gpu, arcs = gpu[gpu < fabric.gpus], arcs[gpu < fabric.gpus]
     first, last = np.full(fabric.gpus, fabric.nodes), np.full(fabric.gpus, -1)

@@ -20,6 +20,6 @@ class BCube(Cube):
             switches = cluster.add_switches(line.max() + 1, level + 1, silicon.capacity_bytes_s)
             cluster.plug(cluster.nics, switches[line], silicon.port_bytes_s)
         cluster.note(
-            f"The fabric has {counted(self.k, 'level')} of switches with {n} ports of {format_rate(silicon.port_bytes_s)}. "
-            "NICs relay at line rate."
+            f"The fabric has {counted(self.k, 'level')} of switches with {n} ports of "
+            f"{format_rate(silicon.port_bytes_s)}. NICs relay at line rate."
         )

@@ -119,5 +119,5 @@ class BalancedSparseTree(Family):
         cluster.note(
             f"The fabric is a reconstruction of {self.title} on {design}, {design.construction}, with "
             f"{counted(layout.groups(nics), 'group')} of leaves. A leaf has {layout.leaf_nics} ports of "
-            f"{format_rate(silicon.port_bytes_s)} down, and {counted(links, 'link')} up to each of its {design.r} blocks."
+            f"{format_rate(silicon.port_bytes_s)} down, and {counted(links, 'link')} up to each of {design.r} blocks."
         )

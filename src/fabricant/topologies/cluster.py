@@ -75,7 +75,8 @@ class Cluster:
         wire, model = self._catalogue.wire, self.servers.model
         self.note(
             f"Packets carry {wire.payload_bytes:.0f} bytes under {wire.header_bytes:.0f} of headers. A NIC's cable "
-            f"adds {wire.nic_cable_latency_s * 1e6:g} µs and one between switches {wire.switch_cable_latency_s * 1e6:g} µs."
+            f"adds {wire.nic_cable_latency_s * 1e6:g} µs and one between switches "
+            f"{wire.switch_cable_latency_s * 1e6:g} µs."
         )
         if self.servers.domain_gpus > 1:
             self.note(

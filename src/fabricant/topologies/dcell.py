@@ -11,7 +11,7 @@ from fabricant.topologies.family import Family, Silicon, Size
 
 
 class DCell(Family):
-    """Cells of n NICs on a switch. At each level, t + 1 cells of t NICs are joined each to each by one NIC-to-NIC link."""
+    """Cells of n NICs on a switch. At each level, t + 1 cells of t NICs are joined each to each, NIC to NIC."""
 
     name = "dcell"
     example = "dcell:n=4,k=1"

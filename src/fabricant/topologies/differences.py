@@ -37,9 +37,8 @@ def _tiling(q: int, block: Ints, log: Ints) -> Ints | None:
     a, b = np.triu_indices(len(block), 1)
     half = (q - 1) // 2
     logs = log[plus(q, block[a], block[b], -1)] % half
-    covered, multipliers = np.zeros(half, bool), []
     for step in (len(logs), 1):
-        covered[:], multipliers = False, []
+        covered, multipliers = np.zeros(half, bool), []
         for multiplier in range(0, half, step):
             if not covered[(logs + multiplier) % half].any():
                 covered[(logs + multiplier) % half] = True

@@ -66,7 +66,7 @@ class Dragonfly(Family):
         near, far = global_links(groups, a * h)
         cluster.join(switches[near // h], switches[far // h], silicon.port_bytes_s, axis=1)
         cluster.note(
-            f"The fabric has {counted(groups, 'group')} of {counted(a, 'switch')}. A switch has {counted(p, 'NIC port')} of "
-            f"{format_rate(silicon.port_bytes_s)}, {counted(parallel, 'link')} to each other in its group and up to {h} "
-            "to other groups."
+            f"The fabric has {counted(groups, 'group')} of {counted(a, 'switch')}. A switch has "
+            f"{counted(p, 'NIC port')} of {format_rate(silicon.port_bytes_s)}, {counted(parallel, 'link')} to each "
+            f"other in its group and up to {h} to other groups."
         )

@@ -39,6 +39,6 @@ class DragonflyPlus(Family):
         near, far = global_links(groups, width * ports)
         cluster.join(spines[near // ports], spines[far // ports], silicon.port_bytes_s, axis=1)
         cluster.note(
-            f"The fabric has {counted(groups, 'group')} of up to {counted(size, 'leaf')} and {counted(width, 'spine')}. "
-            f"A spine has up to {counted(ports, 'link')} to other groups."
+            f"The fabric has {counted(groups, 'group')} of up to {counted(size, 'leaf')} and "
+            f"{counted(width, 'spine')}. A spine has up to {counted(ports, 'link')} to other groups."
         )

@@ -35,7 +35,7 @@ class SlimFly(Direct):
         add, multiply = field(q)
         exponents = np.arange(0, q - 1 + (q % 4 == 3), 2)
         exponents -= (q % 4 == 3) & (exponents >= (q + 1) // 2)
-        # Switch (side, x, y) is linked to (side, x, y + g), where g is from one set on side 0 and its multiple on side 1.
+        # Switch (side, x, y) is linked to (side, x, y + g), with g from one set on side 0 and its multiple on side 1.
         side, x, y, generator = np.indices((2, q, q, len(exponents))).reshape(4, -1)
         other = add[y, powers(q)[(exponents[generator] + side) % (q - 1)]]
         column = (side * q + x)[y < other] * q

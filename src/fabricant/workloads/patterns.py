@@ -142,5 +142,6 @@ class Poisson(Workload):
         start_s = np.cumsum(rng.exponential(1 / flows_s, flows))
         builder = ScheduleBuilder()
         builder.send(gpus[source], gpus[target], self.cdf.sample(rng, flows), start_s)
-        note = f"{flows:,} flows of {format_bytes(self.cdf.mean_bytes)} on average arrive in {format_seconds(start_s[-1])}."
+        mean = format_bytes(self.cdf.mean_bytes)
+        note = f"{flows:,} flows of {mean} on average arrive in {format_seconds(start_s[-1])}."
         return Job(builder.build(), (note,))

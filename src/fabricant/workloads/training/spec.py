@@ -143,7 +143,8 @@ class Train(Workload):
                 f"a fabric of {whole + tp * pp} GPUs",
             ]
             raise InputError(
-                f"tp={tp} x pp={pp} = {tp * pp} does not divide {gpus:,} GPUs. Try {' or '.join(filter(None, options))}."
+                f"tp={tp} x pp={pp} = {tp * pp} does not divide {gpus:,} GPUs. "
+                f"Try {' or '.join(filter(None, options))}."
             )
         if self.dp not in (None, gpus // (tp * pp)):
             raise InputError(f"dp={self.dp} does not fill {gpus:,} ranks. Try dp={gpus // (tp * pp)}.")
@@ -216,10 +217,11 @@ def _assumptions(plan: Plan, facts: StepFacts) -> tuple[str, ...]:
         f"The plan is TP {plan.tp} {'with' if plan.sp else 'without'} sequence parallelism, PP {plan.pp} (1F1B, "
         f"{counted(plan.interleave, 'chunk')} of {layers} on a stage) and DP {plan.dp} with ZeRO-{plan.zero}. "
         f"Recomputation is {plan.recompute}, and the fullest GPU holds {facts.memory_bytes / _GIB:,.1f} GiB.",
-        f"Matrix products reach {plan.gpu.matmul_efficiency:.0%} of the {plan.gpu.title}'s peak, and other work runs at "
-        "its memory rate." + (f" Each pass varies by up to {100 * plan.jitter:g}% at random." if plan.jitter else ""),
+        f"Matrix products reach {plan.gpu.matmul_efficiency:.0%} of the {plan.gpu.title}'s peak, and other work "
+        "runs at its memory rate."
+        + (f" Each pass varies by up to {100 * plan.jitter:g}% at random." if plan.jitter else ""),
         f"TP collectives block compute, and PP transfers do not. DP collectives send {8 * plan.gradient_bytes}-bit "
-        f"gradients, and {'overlap compute in buckets of a layer or more' if plan.overlap else 'do not overlap compute'}.",
+        f"gradients, and {'overlap compute in buckets of layers' if plan.overlap else 'do not overlap compute'}.",
         RING_ASSUMPTION,
         f"Ranks are in the order {plan.order}, innermost first.",
     )
