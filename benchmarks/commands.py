@@ -16,6 +16,10 @@ FAMILIES = {
     16384: ["flat:radix=16384,", "fat-tree:", "rail-optimized:", "rail-only:", "hpn:", "zcube:", "bst:"],
     131072: ["flat:radix=131072,", "fat-tree:", "rail-optimized:", "rail-only:", "hpn:", "zcube:radix=1024,", "bst:"],
 }
+OTHER_FAMILIES = [
+    *("multi-plane:", "hpn-production:", "superpod:", "zcube:k=3,", "bcube:", "dcell:", "zettafly:"),
+    *("torus:", "hyperx:", "dragonfly:", "dragonfly-plus:", "slim-fly:"),
+]
 STEPS = [(16384, GPT3), (16384, f"{GPT3},interleave=3,batch=6144"), (131072, GPT3)]
 COMMANDS = [
     "--help",
@@ -25,7 +29,14 @@ COMMANDS = [
     "simulate zcube:gpus=4096 alltoall:size=1GiB",
     f"simulate rail-optimized:gpus=16384 permutation:size=32MB {HASHED}",
     "simulate fat-tree:gpus=1024 poisson:load=0.6,flows=100000",
-    *(f"describe {family}gpus=16384" for family in FAMILIES[16384]),
+    "compare --gpus 4096 --all --workload train:model=llama3-405b,tp=8,pp=16 -o report.html",
+    "export fat-tree:gpus=16384 --format cables -o cables.csv",
+    "export fat-tree:gpus=16384 --format xlsx -o build.xlsx",
+    "grow fat-tree:gpus=16384 fat-tree:gpus=32768",
+    "designs --radix 256",
+    *(f"describe {family}gpus=16384" for family in FAMILIES[16384] + OTHER_FAMILIES),
+    "describe bst:v=513,k=9,radix=128",
+    "describe zcube:n=84,k=3,partial=true",
     *(
         f"simulate {family}gpus={gpus} {step} {policy}".strip()
         for gpus, step in STEPS

@@ -26,6 +26,7 @@ def graph_of(gpus, others, edges):
         ("flat:gpus=8,server=a100,nic=1G", 8 * (300 + 0.125) / 7),
         ("flat:gpus=16,server=a100", 346.67),
         ("flat:gpus=32,server=a100", 266.67),
+        ("rail-only:gpus=128,server=a100", 213.33),
         ("rail-only:gpus=16384", 400.2),
     ],
 )

@@ -25,6 +25,7 @@ def finishes(write, fabric=FABRIC, flows=FLOWS):
         lambda text: text.replace("\n", "\r"),
         lambda text: text.replace(",", "\t").encode("utf-16"),
         lambda text: text.replace("h1", "hôte").encode("cp1252"),
+        lambda text: text.replace("h1", "抄粗惩鬼"),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: "My cluster,,,\n\n" + text + ",,,\n\n# the end\n",
         lambda text: text.upper().replace(",", " , "),

@@ -138,7 +138,7 @@ def test_own_parts_replace_built_in_ones_from_any_kind_of_file(write, tmp_path):
     workbook.save(tmp_path / "quotes.xlsx")
     files = [
         tmp_path / "quotes.xlsx",
-        write("quotes.csv", 'name,kind,rate,cages,price\nBig box,switch,102.4T,128,"$90,000.00"\n400g nic,,,,1000\n'),
+        write("quotes.csv", 'name,kind,rate,cages,price\nBig box,switch,102.4T,128,"$90,000"\n400g nic,,,,1000\n'),
         write(
             "quotes.yaml",
             "parts:\n- {name: Big box, kind: switch, rate: 102.4T, cages: 128, usd: 90000}\n"

@@ -1,5 +1,6 @@
 """The `fabricant` command. Commands import what they need when they run, which keeps `--help` quick."""
 
+import io
 import json
 import os
 import sys
@@ -252,6 +253,8 @@ def _print_json(facts: dict[str, Any]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a console that lacks µ or →
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_none")
     except (InputError, CycloptsError) as error:

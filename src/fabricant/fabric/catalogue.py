@@ -113,11 +113,15 @@ class Catalogue:
         return self.servers[name.lower()]
 
 
+def _plain(name: object) -> str:
+    return " ".join(str(name).lower().split())
+
+
 def _named(parts: object) -> dict[str, Any]:
     if not isinstance(parts, list) or not all(isinstance(part, dict) and part.get("name") for part in parts):
         raise InputError("'parts' must be a list of entries that each have a 'name'.")
-    named = {str(part["name"]).lower(): part for part in parts}
-    if twice := [part["name"] for part in parts if named[str(part["name"]).lower()] is not part]:
+    named = {_plain(part["name"]): part for part in parts}
+    if twice := [part["name"] for part in parts if named[_plain(part["name"])] is not part]:
         raise InputError(f"The part '{twice[0]}' is listed twice. Keep one.")
     return named
 

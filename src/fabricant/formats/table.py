@@ -62,7 +62,8 @@ class Table:
         return values
 
     def _bare_numbers(self, column: str) -> pl.Series:
-        cells = self.rows[column].str.replace_all(r"^(US)?\$\s*|\s*(\$|USD)$", "")
+        dollars = self.separator != ";" and self.rows[column].str.starts_with("$").any()
+        cells = self.rows[column].str.normalize("NFKC").str.replace_all(r"^(US)?\$\s*|\s*(\$|USD)$", "")
         for _ in range(2):  # neighbouring matches cannot overlap
             cells = cells.str.replace_all(r"(\d)[\s'\u2019_](\d{3})", "$1$2")
 
@@ -75,7 +76,7 @@ class Table:
             | matches(_GROUPED % other + "$") & matches(rf"\{other}.*\{other}")
             for mark, other in (".,", ",.")
         }
-        comma, point = shows[","].any(), shows["."].any()
+        comma, point = shows[","].any(), shows["."].any() or (dollars and not shows[","].any())
         if comma and point:
             self.refuse(shows[","].to_numpy(), column, "but other rows have a decimal point. Write all numbers one way")
         if not comma and not point:

@@ -3,23 +3,20 @@
 import os
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from fabricant.base.errors import InputError
 
 MOST_FILE_BYTES = 2**30
 
 
 def read_text(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit
+
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise InputError(f"{path} is over 1 GiB, which is the limit.")
-        decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if decoded is None:
-        raise InputError(f"{path} is not text. Save it as UTF-8.")
-    return str(decoded)
 
 
 def check_writable(path: Path, *inputs: str | os.PathLike[str]) -> None:

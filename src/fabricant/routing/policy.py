@@ -30,7 +30,7 @@ class Policy(Spec):
             queue_pairs = counted(self.qps, "queue pair") if self.qps else "one queue pair a NIC port"
             hashes = "the same hash at every switch" if self.same_hash else "a different hash at each switch"
             return f"Hashing is ECMP on the RoCE 5-tuple, with {queue_pairs} between two GPUs and {hashes}."
-        return "Spraying splits traffic evenly over each switch's shortest-path links, with no detours. Reordering is free."
+        return "Spraying splits traffic evenly over each switch's shortest paths, with no detours. Reordering is free."
 
     def describe_pxn(self) -> str:
         if self.pxn:
