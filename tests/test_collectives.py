@@ -165,3 +165,23 @@ def test_the_bottleneck_is_the_thin_link(write):
     result = simulate(fabric, write("flows.csv", "src,dst,bytes\nh0,h1,50e9"))
     assert "left → right" in result.bottleneck and "4 times" in result.bottleneck
     assert (result.time_s, result.bound_s) == pytest.approx((4, 1))
+
+
+def test_the_bound_does_not_depend_on_the_routing():
+    relayed, direct = (simulate("rail-optimized:gpus=1024", "permutation:size=32MB", pxn=pxn) for pxn in (True, False))
+    assert relayed.time_s > 2 * direct.time_s and "PXN" in relayed.bottleneck
+    assert relayed.bound_s == pytest.approx(direct.time_s, rel=0.01) == pytest.approx(direct.bound_s, rel=0.01)
+    one_port = simulate("hpn:gpus=64", "shift:by=8,size=1GB", lb="ecmp", qps=1)
+    assert one_port.time_s / one_port.bound_s == pytest.approx(2, rel=0.001)
+
+
+@pytest.mark.parametrize("workload", ["alltoall:size=1GB", "allreduce:size=1GB", "incast:senders=16,size=1GB"])
+@pytest.mark.parametrize("keys", ["server=h100", "nics_per_server=4", "nics_per_server=16"])
+def test_one_switch_reaches_the_bound(workload, keys):
+    result = simulate(without_latency(f"flat:gpus=32,{keys}"), workload)
+    assert max(result.run.busiest_port_s, result.run.nic_s.max()) == pytest.approx(result.time_s)
+
+
+def test_workloads_take_the_gaps_that_others_leave():
+    result = simulate("fat-tree:gpus=64", *(f"allreduce:size=1GB,ranks={ranks}" for ranks in ("56-63", 8, 8)))
+    assert len(set(result.workload_times_s)) == 1 and "56-63 and 0-7 and 8-15" in " ".join(result.assumptions)

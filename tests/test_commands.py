@@ -53,6 +53,20 @@ def test_compare_says_what_is_unequal_and_what_is_left_out():
     assert "PXN" in usual.left_out["rail-only"]
 
 
+def test_compare_goes_without_pxn_where_that_is_faster():
+    comparison = fabricant.compare(
+        "fat-tree", "rail-optimized", "rail-only", gpus=1024, workload="permutation:size=32MB"
+    )
+    assert comparison["rail-optimized"].time_s == pytest.approx(comparison["fat-tree"].time_s)
+    assert comparison["rail-only"].time_s > 2 * comparison["fat-tree"].time_s
+
+
+def test_a_job_on_part_of_the_cluster_bears_its_share():
+    part, whole = (fabricant.compare("flat", gpus=64, workload=f"train:model=llama3-8b,dp={dp}") for dp in (8, 64))
+    assert part["flat"].usd_per_billion_tokens() == pytest.approx(whole["flat"].usd_per_billion_tokens(), rel=0.05)
+    assert "No bytes cross the fabric" in " ".join(part.warnings)
+
+
 def test_names_stay_text_in_the_report(write, tmp_path):
     fabric = write("<b>.csv", "a,b,gbps\nh0,<script>alert(1)</script>,400\n<script>alert(1)</script>,t,1\nt,h1,400")
     fabricant.write_report(fabricant.compare(fabric, workload="permutation:size=1MB"), tmp_path / "report.html")
@@ -112,6 +126,8 @@ def test_tiny_requests_stay_finite(command, tmp_path, gpus, workload):
         ("simulate flat:gpus=8 allreduce:size=1GB --qps 0", "qps=0"),
         ("simulate flat:gpus=8 transpose:size=1MB", "ranks=4"),
         ("simulate fat-tree:gpus=65536 alltoall:size=1GB", "group=4096"),
+        ("compare --gpus 0 --workload allreduce:size=1GB", "at least 1"),
+        ("simulate rail-only:gpus=64,domain=4 alltoall:size=1GB", "domain=8"),
         ("compare --workload allreduce:size=1GB", "--gpus"),
         ("compare --gpus 8 --workload allreduce:size=1GB -o nowhere/report.html", "folder does not exist"),
         ("compare --gpus 100 --workload train:model=llama3-8b,tp=8", "ranks=96"),

@@ -56,6 +56,10 @@ def test_start_times_can_be_dates(write):
         ({"fabric": FABRIC.replace("h3,sw", "h3,SW")}, "both 'SW' and 'sw'"),
         ({"fabric": FABRIC.replace("h3,sw,4,", "h3,other,4,\nh4,other,4,")}, "h3 is cut off from h1"),
         ({"fabric": FABRIC.replace("latency_us", "latency_ns")}, "'latency_ns' is not read"),
+        ({"fabric": FABRIC.replace("gbps", "GB/s")}, "gigabytes"),
+        ({"fabric": FABRIC.replace("latency_us", "delay_us")}, "'delay_us' is not read"),
+        ({"fabric": FABRIC.replace("h3", "#h3")}, "line 4.*data or a remark"),
+        ({"flows": FLOWS.replace("start_s", "time")}, "'time' is not read"),
         ({"fabric": "h1,sw,8\n"}, "no header line"),
         ({"flows": FLOWS.replace("h3", "h9")}, "line 3: dst is 'h9', which is no endpoint"),
         ({"flows": FLOWS.replace("500000000,0.5", '"500,000",0.5')}, "line 3.*decimals or thousands"),
@@ -129,3 +133,9 @@ def test_units():
 @given(st.floats(1e-9, 999))
 def test_printed_times_read_back(seconds):
     assert units.parse_seconds(units.format_seconds(seconds)) == pytest.approx(seconds, rel=1e-3)
+
+
+@pytest.mark.parametrize("line", ["gpus: 2020-13-45", "gpus: !!int x", "gpus: true", "gpus: 8\nGPUS: 16", "gpus: [8"])
+def test_bad_yaml_is_refused(write, line):
+    with pytest.raises(InputError, match=r"fabric\.yaml"):
+        fabricant.load_fabric(write("fabric.yaml", f"family: flat\n{line}\n"))

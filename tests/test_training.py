@@ -68,6 +68,7 @@ def test_gpt2_config_has_the_checkpoint_size(write):
 def test_an_unknown_architecture_lists_its_guess_or_is_refused(write):
     config = {
         "model_type": "new",
+        "hidden_act": "silu",
         "num_hidden_layers": 2,
         "hidden_size": 8,
         "num_attention_heads": 2,
@@ -174,12 +175,22 @@ def test_coupled_stage_transfers_are_close_to_separate_flows(lb):
 
 
 def test_recomputation_is_the_least_that_fits():
-    chosen = [plan_of(f"train:model=llama3-70b,tp=8,pp=4,seq={seq}", 256).recompute for seq in (2048, 8192, 65536)]
+    chosen = [
+        plan_of(f"train:model=llama3-70b,tp=8,pp=4,seq={seq},fused_attention=false", 256).recompute
+        for seq in (2048, 8192, 65536)
+    ]
     assert chosen == ["none", "selective", "full"]
+    assert plan_of("train:model=llama3-70b,tp=8,pp=4", 256).recompute == "none"
 
 
 @pytest.mark.parametrize(
-    "keys", ["model=llama3-405b,tp=8,pp=2", "model=llama3-70b,tp=8,pp=4,recompute=none", "model=llama3-70b"]
+    "keys",
+    [
+        "model=llama3-405b,tp=8,pp=2",
+        "model=llama3-70b,tp=8,pp=4,recompute=none,fused_attention=false",
+        "model=llama3-70b",
+        "model=llama3-8b,dp=256,zero=0",
+    ],
 )
 def test_a_plan_that_does_not_fit_says_so_and_what_does(keys):
     (warning,) = simulate("fat-tree:gpus=256", f"train:{keys}").warnings

@@ -6,9 +6,8 @@ import numpy as np
 
 from fabricant.base.arrays import Ints, ints
 from fabricant.base.units import format_seconds
-from fabricant.engines.flow.engine import port_arcs
 from fabricant.engines.run import Run
-from fabricant.fabric.graph import Fabric
+from fabricant.fabric.graph import Fabric, Node
 from fabricant.traffic.schedule import Op, Schedule
 from fabricant.traffic.timing import makespans_s
 from fabricant.workloads.training.step import DP, PP, TP
@@ -40,11 +39,10 @@ def breakdown(schedule: Schedule, run: Run, compute_s: float) -> Breakdown:
     return Breakdown(compute_s, *np.where(parts_s > 1e-12 * run.time_s, parts_s, 0.0).tolist())
 
 
-def bound_s(fabric: Fabric, schedule: Schedule, run: Run) -> float:
+def bound_s(schedule: Schedule, run: Run) -> float:
     """No switches could make the run faster than this: only the dependencies and the GPUs' own links hold it back."""
-    ports = np.logical_or(*port_arcs(fabric))
-    busiest_s = schedule.start_s.min() + np.max(ports * run.arc_bytes / fabric.arc_goodput_bytes_s)
-    return min(run.time_s, float(max(busiest_s, *makespans_s(schedule, [np.maximum(run.nic_s, run.scale_up_s)]))))
+    (chain_s,) = makespans_s(schedule, [np.maximum(run.nic_s, run.scale_up_s)])
+    return min(run.time_s, float(max(schedule.start_s.min() + run.busiest_port_s, chain_s)))
 
 
 def critical_path(run: Run) -> Ints:
@@ -55,6 +53,15 @@ def critical_path(run: Run) -> Ints:
 
 
 def bottleneck(fabric: Fabric, schedule: Schedule, run: Run, split: Breakdown | None) -> str:
+    if not split:
+        return _slowest_transfer(fabric, schedule, run, None)
+    parts = {"TP": split.tp_s, "PP": split.pp_s, "DP": split.dp_s}
+    exposed = "".join(f", {name} {part_s / run.time_s:.1%}" for name, part_s in parts.items() if part_s)
+    shares = f"Compute and bubble take {(split.compute_s + split.bubble_s) / run.time_s:.1%} of the step{exposed}."
+    return f"{shares} {_slowest_transfer(fabric, schedule, run, split)}"
+
+
+def _slowest_transfer(fabric: Fabric, schedule: Schedule, run: Run, split: Breakdown | None) -> str:
     """What holds back the transfers that the run waited for, preferring those that cross the fabric."""
     waited_for = critical_path(run)
     transfers = waited_for[run.limiter[waited_for] >= 0]
@@ -74,11 +81,14 @@ def bottleneck(fabric: Fabric, schedule: Schedule, run: Run, split: Breakdown | 
     name = schedule.phases[phase]
     subject = _DIMENSIONS.get(name, "The last flow" if name == "traffic" else f"The {name}")
     alone_s, arc = max(run.nic_s[worst], run.scale_up_s[worst]), int(run.limiter[worst])
-    if run.duration_s[worst] < alone_s * _NOTICEABLE:
+    if split and len(crossing):
+        subject = f"On the fabric, {subject.lower()}"
+    if run.duration_s[worst] <= alone_s * _NOTICEABLE or not alone_s:
         ports = "NICs" if run.nic_s[worst] >= run.scale_up_s[worst] else "scale-up links"
         return f"{subject} is limited only by its {ports} and by latency.{unused}"
+    crowded = run.relayed and fabric.node_kind[fabric.arc_tail[arc]] == Node.NIC
     return (
         f"{subject} is held back by the {fabric.arc_role(arc)} link {fabric.arc_name(arc)}: it takes "
         f"{format_seconds(run.duration_s[worst])}, {run.duration_s[worst] / alone_s:.3g} times as long as it would "
         f"alone at the GPUs' own rate.{unused}"
-    )
+    ) + " PXN may be crowding that NIC with its neighbours' traffic." * bool(crowded)

@@ -114,7 +114,7 @@ class Result(Tabular):
 
     @cached_property
     def bound_s(self) -> float:
-        return explanation.bound_s(self.fabric, self.traffic.schedule, self.run)
+        return explanation.bound_s(self.traffic.schedule, self.run)
 
     @cached_property
     def bottleneck(self) -> str:
@@ -127,7 +127,7 @@ class Result(Tabular):
     @property
     def assumptions(self) -> tuple[str, ...]:
         notes = [*self.fabric.choices, *(note for job in self.traffic.jobs for note in job.assumptions)]
-        notes += [self.traffic.placement_note, self.policy.describe()]
+        notes += [*filter(None, [self.traffic.placement_note]), self.policy.describe()]
         if len(np.unique(self.fabric.gpu_domain)) < self.fabric.gpus:
             notes.append(self.policy.describe_pxn())
         notes.append("Flows share links by max-min fairness, with no queues, loss or congestion control.")

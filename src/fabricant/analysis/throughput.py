@@ -10,7 +10,6 @@ import numpy as np
 
 from fabricant.base.arrays import Floats, Ints, ints, labels, offsets, ragged
 from fabricant.base.errors import InputError
-from fabricant.engines.flow.engine import port_arcs
 from fabricant.fabric.builder import components
 from fabricant.fabric.graph import Fabric, Link
 from fabricant.routing.kernel import ALL_QUEUE_PAIRS, Demand
@@ -53,7 +52,7 @@ class _Probe:
         self.order = np.lexsort((self.first_switch, self.island))
         self.size, self.start = np.bincount(self.island), offsets(np.bincount(self.island))
         injection = fabric.gpu_injection_bytes_s()
-        inner = ~port_arcs(fabric)[0] & np.repeat(fabric.link_kind == Link.CABLE, 2)
+        inner = fabric.node_forwards[fabric.arc_tail] & fabric.node_forwards[fabric.arc_head]
         # How full one GPU's whole rate makes each arc that is not a GPU's own.
         self.fill = inner * injection[self.size[self.island] > 1].min() / np.repeat(fabric.link_rate_bytes_s, 2)
 

@@ -23,6 +23,7 @@ from fabricant.api.loading import (
 )
 from fabricant.base.errors import InputError, unknown
 from fabricant.base.progress import Progress, silent
+from fabricant.base.specs import split_spec
 from fabricant.fabric.graph import Fabric
 from fabricant.formats.table import write_table
 from fabricant.formats.text import check_writable
@@ -145,11 +146,15 @@ def compare(
     policy = _policy(engine, routing)
     asked = [one for given in fabrics for one in (given if isinstance(given, list) else [given])]
     offered = [*USUAL_CANDIDATES, *FAMILIES] if all_families else [] if asked else list(USUAL_CANDIDATES)
+    if gpus is not None and gpus < 1:
+        raise InputError(f"compare needs at least 1 GPU, not {gpus}.")
     if offered and gpus is None:
         raise InputError("compare needs a GPU count to size its candidates. Give one, such as --gpus 1024.")
     hardware, building = load_catalogue(catalogue), load_site(site)
     defaults = {**(keys or {}), **({} if gpus is None else {"gpus": gpus})}
     built = [load_fabric(fabric, hardware if catalogue else None, **defaults) for fabric in dict.fromkeys(asked)]
+    # Keys for all can make two candidates the same.
+    offered = [name for name in offered if not split_spec(name)[1].keys() & defaults.keys()]
     required, errors = len(built), {}
     for name in (name for name in dict.fromkeys(offered) if name not in asked):
         try:

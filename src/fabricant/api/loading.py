@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fabricant.base.errors import InputError, unknown
-from fabricant.base.specs import Spec, key_name, split_spec
+from fabricant.base.specs import Spec, plain_keys, split_spec
 from fabricant.fabric.catalogue import Catalogue, built_in_catalogue
 from fabricant.fabric.graph import Fabric
 from fabricant.formats.catalogue_file import read_catalogue
@@ -62,7 +62,7 @@ def load_site(site: SiteLike) -> Site:
     keys = read_yaml(path)
     if not isinstance(keys, dict):
         raise InputError(f"{path} must hold a site's keys, such as 'rack_power: 30kW'.")
-    return Site.checked({key_name(str(key)): value for key, value in keys.items()}, f"The site {path}")
+    return Site.checked(plain_keys(keys.items(), path), f"The site {path}")
 
 
 def load_workload(workload: WorkloadLike, fabric: Fabric, **defaults: object) -> Runnable:

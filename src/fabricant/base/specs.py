@@ -1,7 +1,7 @@
 """Typed specs: what `name:key=value,...` becomes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -22,7 +22,7 @@ Seconds = Annotated[float, BeforeValidator(units.parse_seconds), Field(ge=0, le=
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio), Field(ge=1, le=1000)]
 Watts = Annotated[float, BeforeValidator(units.parse_watts), Field(ge=0, le=1e12)]
 Amount = Annotated[float, Field(ge=0, le=1e12)]
-Share = Annotated[float, BeforeValidator(units.parse_share), Field(gt=0, le=1)]
+Share = Annotated[float, BeforeValidator(units.parse_share), Field(ge=1e-6, le=1)]
 
 
 def key(default: Any, meaning: str) -> Any:
@@ -42,7 +42,8 @@ class Keys(BaseModel):
             if given not in known:
                 raise unknown(f"key of {subject[0].lower()}{subject[1:]}:", str(given), known)
         try:
-            return cls.model_validate(keys)
+            # As text, YAML's `true` does not pass for the number 1.
+            return cls.model_validate({name: str(v) if isinstance(v, bool) else v for name, v in keys.items()})
         except ValidationError as error:
             problem = error.errors()[0]
             at, cause = str(problem["loc"][0]) if problem["loc"] else "", problem["msg"].removeprefix("Value error, ")
@@ -71,20 +72,22 @@ class Spec(Keys):
         return cls.checked(keys, cls.name, f" Example: {cls.example}")
 
 
-def key_name(typed: str) -> str:
-    return typed.strip().lower().replace("-", "_")
+def plain_keys(typed: Iterable[tuple[object, object]], where: object) -> dict[str, object]:
+    """Keys by their proper names, each given once."""
+    keys: dict[str, object] = {}
+    for given, value in typed:
+        name = str(given).strip().lower().replace("-", "_")
+        if name in keys:
+            raise InputError(f"'{where}' gives the key '{name}' twice. Keep one.")
+        keys[name] = value
+    return keys
 
 
 def split_spec(text: str) -> tuple[str, dict[str, object]]:
     """The name and keys of `name:key=value,...`. A comma that no `key=` follows belongs to the value."""
     name, _, rest = text.partition(":")
-    keys: dict[str, object] = {}
-    for item in filter(str.strip, re.split(r",(?=\s*[\w-]+\s*=)", rest.strip().removesuffix(","))):
-        given, equals, value = (part.strip() for part in item.partition("="))
-        given = key_name(given)
-        if not equals or not value:
-            raise InputError(f"'{item}' in '{text}' has no value. Write it as key=value.")
-        if given in keys:
-            raise InputError(f"'{text}' gives the key '{given}' twice. Keep one.")
-        keys[given] = value
+    items = filter(str.strip, re.split(r",(?=\s*[\w-]+\s*=)", rest.strip().removesuffix(",")))
+    keys = plain_keys(((item.partition("=")[0], item.partition("=")[2].strip()) for item in items), text)
+    if empty := [given for given, value in keys.items() if not value]:
+        raise InputError(f"'{empty[0]}' in '{text}' has no value. Write it as key=value.")
     return name.strip().lower(), keys

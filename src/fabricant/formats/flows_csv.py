@@ -53,6 +53,9 @@ def _dependencies(table: Table) -> tuple[Ints, Ints]:
         raise InputError(f"{table.path} has an 'after' column, so it needs an 'id' column that names the flows.")
     ids = table.rows["id"]
     table.refuse((ids.is_not_null() & ~ids.is_first_distinct()).to_numpy(), "id", "which an earlier flow has")
+    table.refuse(
+        ids.str.contains(r"[\s,;]").fill_null(False).to_numpy(), "id", "but spaces and commas part the ids in 'after'"
+    )
     rows = table.rows.select("id", pl.col("after").str.extract_all(r"[^\s,;]+")).with_row_index("row")
     waits = rows.filter(pl.col("after").list.len() > 0).explode("after")
     waits = waits.join(rows.select("id", leader="row"), left_on="after", right_on="id", how="left")

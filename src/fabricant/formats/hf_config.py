@@ -28,13 +28,17 @@ _LLAMA_LIKE = """llama mistral mixtral qwen2 qwen2_moe qwen3 qwen3_moe qwen2_vl 
 _ARCHITECTURES = {
     **dict.fromkeys(_LLAMA_LIKE.split(), _Architecture()),
     **dict.fromkeys(("gemma", "gemma2", "gemma3_text", "cohere"), _Architecture(tied=True)),
-    **dict.fromkeys(("gpt2", "opt"), _Architecture(gated=False, tied=True, biases=True, learned_positions=True)),
+    **dict.fromkeys(
+        ("gpt2", "gpt_bigcode", "opt"), _Architecture(gated=False, tied=True, biases=True, learned_positions=True)
+    ),
     **dict.fromkeys(("bloom", "starcoder2"), _Architecture(gated=False, tied=True, biases=True)),
     **dict.fromkeys(("gpt_neox", "gptj", "phi"), _Architecture(gated=False, biases=True)),
     "nemotron": _Architecture(gated=False),
 }
 # Keys that tell of layers which a guess would get wrong.
-_UNREAD_STRUCTURE = re.compile("expert|moe|mamba|ssm|linear_|conv|encoder|hybrid|state_size|cross_att|block_configs")
+_UNREAD_STRUCTURE = re.compile(
+    "expert|moe|mamba|ssm|linear_|conv|encoder|hybrid|state_size|cross_att|multi_query|block_configs"
+)
 
 
 class _Config(NamedTuple):
@@ -64,6 +68,9 @@ def read_hf_config(path: Path) -> Model:
     positions = config.count("max_position_embeddings", "n_positions", default=_LONGEST_DEFAULT_SEQ)
     # Gemma's heads are not hidden / heads wide, and some of its configs leave the width to the class's default.
     needs_head_dim = hidden % heads or str(config.keys.get("model_type")).startswith("gemma")
+    kv_heads = config.count("num_key_value_heads", default=1 if config.keys.get("multi_query") else heads)
+    if heads % kv_heads:
+        raise InputError(f"{path}: {kv_heads} key-value heads do not divide the {heads} attention heads.")
     latent = _latent(config)
     feed_forward = config.count(
         "intermediate_size", "n_inner", "ffn_dim", default=None if architecture.gated else 4 * hidden
@@ -76,7 +83,7 @@ def read_hf_config(path: Path) -> Model:
         layers=layers,
         hidden=hidden,
         heads=heads,
-        kv_heads=config.count("num_key_value_heads", default=heads),
+        kv_heads=kv_heads,
         head_dim=latent.plain_dim + latent.rotary_dim
         if latent
         else config.count("head_dim", default=None if needs_head_dim else hidden // heads),
@@ -95,11 +102,12 @@ def read_hf_config(path: Path) -> Model:
 
 
 def _language_keys(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        document = json.loads(read_text(path))
+        document = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-    except RecursionError:
+    except (RecursionError, ValueError):
         document = None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a model's config.json, which is one JSON object.")
@@ -111,10 +119,12 @@ def _language_keys(path: Path) -> dict[str, Any]:
 def _architecture(config: _Config) -> tuple[_Architecture, tuple[str, ...]]:
     kind, guesses = str(config.keys.get("model_type")), []
     if kind not in _ARCHITECTURES:
-        if unread := [name for name, value in config.keys.items() if value and _UNREAD_STRUCTURE.search(name)]:
+        unread = [name for name, value in config.keys.items() if value and _UNREAD_STRUCTURE.search(name)]
+        if unread or config.keys.get("hidden_act") != "silu" or "intermediate_size" not in config.keys:
+            reason = f"its key '{unread[0]}' tells of other layers" if unread else "it is not shaped like a Llama"
             raise InputError(
-                f"{config.path}: the model_type '{kind}' is not known, and its key '{unread[0]}' tells of layers that "
-                f"cannot be guessed. Known types: {', '.join(_ARCHITECTURES)}."
+                f"{config.path}: the model_type '{kind}' is not known, and cannot be guessed as {reason}. "
+                f"Known types: {', '.join(_ARCHITECTURES)}."
             )
         guesses.append(f"The model_type '{kind}' is not known, so its layers are guessed to be gated, as Llama's are.")
     if "vision_config" in config.keys:
@@ -134,6 +144,8 @@ def _experts(config: _Config, layers: int, feed_forward: int) -> Experts | None:
     width = config.count("moe_intermediate_size", default=feed_forward)
     shared = config.count("n_shared_experts", "num_shared_experts", default=0) * width
     first, dense = config.count("first_k_dense_replace", default=0), config.keys.get("mlp_only_layers") or ()
+    if not isinstance(dense, list | tuple):
+        raise InputError(f"{config.path}: mlp_only_layers is {dense!r}, and must be a list of layers.")
     qwen_step, deepseek_step = config.count("decoder_sparse_step", default=1), config.count("moe_layer_freq", default=1)
     sparse = [n for n in range(first, layers) if (n + 1) % qwen_step == 0 and n % deepseek_step == 0 and n not in dense]
     per_token = config.count("num_experts_per_tok", most=routed)

@@ -18,6 +18,7 @@ from fabricant.formats.workbook import first_sheet_as_csv, is_workbook, write_wo
 
 _LINE = "line number"
 _HEADER_WITHIN_LINES = 50
+_SYNONYMS = {"time": "start", "timestamp": "start", "arrival": "start", "delay": "latency"}
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(\%s\d{3})+"
 
 
@@ -51,12 +52,14 @@ class Table:
             return np.full(len(self.rows), default, float)
         cells = self.rows[column] if default is not None else self.names(column)
         values = self._bare_numbers(column).to_numpy(writable=True)
-        for cell in cells.filter(np.isnan(values)).drop_nulls().unique(maintain_order=True):
-            holds_it = (cells == cell).fill_null(False).to_numpy()
+        worded = np.isnan(values) & cells.is_not_null().to_numpy()
+        parsed = {}
+        for cell in cells.filter(worded).unique(maintain_order=True):
             try:
-                values[holds_it] = with_unit(cell)
+                parsed[cell] = with_unit(cell)
             except InputError:
-                self.refuse(holds_it, column, "which is not a number")
+                self.refuse((cells == cell).fill_null(False).to_numpy(), column, "which is not a number")
+        values[worded] = [parsed[cell] for cell in cells.filter(worded)]
         values[cells.is_null().to_numpy()] = default
         self.refuse(~((values >= 0) & (values <= 1e18)), column, "and must be from 0 to 1e18")
         return values
@@ -88,10 +91,17 @@ class Table:
         return plain.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
 
 
+def _stems(heading: str) -> set[str]:
+    """The words that say what a column is about, so that one in another unit is not passed over."""
+    return {_SYNONYMS.get(word, word) for word in heading.split("_") if len(word) > 2}
+
+
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str], aliases: Mapping[str, str]) -> Table:
     """Read the rows under the first line that has the required columns. Columns of other names are ignored."""
 
     def heading(cell: str) -> str:
+        if re.search(r"GB(ps|/s)", cell):
+            raise InputError(f"{path}: the column '{cell.strip()}' says gigabytes. Give gigabits, under 'gbps'.")
         name = re.sub(r"\W+", "_", cell.lower()).strip("_")
         return aliases.get(name, name)
 
@@ -108,7 +118,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], ali
     header, known = headers[separator], (*required, *optional)
     for name in header:
         absent = [column for column in known if column not in header]
-        meant = [column for column in absent if column.split("_")[0] in name.split("_")] or get_close_matches(
+        meant = [column for column in absent if _stems(column) & _stems(name)] or get_close_matches(
             name, absent, 1, 0.8
         )
         if name in known and header.count(name) > 1:
@@ -130,12 +140,15 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], ali
     except pl.exceptions.PolarsError:
         raise InputError(f"{path} is not valid CSV below line {line}. Look for a quote that is not closed.") from None
     rows = rows.select(pl.all().str.strip_chars().replace("", None)).with_row_index(_LINE, line + 1)
-    rows = rows.filter(
-        ~pl.all_horizontal(pl.col(names).is_null()) & ~pl.col(names[0]).str.starts_with("#").fill_null(False)
-    )
+    # A remark is "# ..." or stands alone. A full row that starts with "#1" could be data, or data switched off.
+    marked, rest_empty = pl.col(names[0]).str.starts_with("#"), pl.all_horizontal(pl.col(names[1:]).is_null())
+    remark = marked & (rest_empty | pl.col(names[0]).str.contains(r"^#+(\s|$)"))
+    rows = rows.filter(~(rest_empty & pl.col(names[0]).is_null()) & ~remark.fill_null(False))
     if rows.is_empty():
         raise InputError(f"{path} has no rows under its header.")
     table = Table(path, rows, separator)
+    unsure = rows[names[0]].str.starts_with("#").fill_null(False).to_numpy()
+    table.refuse(unsure, names[0], "which may be data or a remark. Drop the #, or put a space after it")
     table.refuse(
         rows[names[-1]].is_not_null().to_numpy(), names[-1], f"beyond the header. Quote any cell with a '{separator}'"
     )

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -78,9 +79,11 @@ class Candidate:
     @property
     def assumptions(self) -> list[str]:
         hashed_only = (note for note in self.hashed.assumptions if note not in self.main.assumptions)
-        # The two runs may differ in rank order as well as in policy.
+        # The two runs may differ in rank order and PXN as well as in policy.
         hashed = (
-            note if note.startswith("Hashing") else f"Under hashing, {note[0].lower()}{note[1:]}"
+            note
+            if note.startswith("Hashing")
+            else f"Under hashing, {note if note[1].isupper() else note[0].lower() + note[1:]}"
             for note in hashed_only
         )
         notes = [*self.main.assumptions, *hashed, *self.build.assumptions]
@@ -89,6 +92,10 @@ class Candidate:
             notes.append(
                 f"A server of {server.gpus} GPUs costs {format_usd(server.usd)} and draws "
                 f"{format_watts(server.watts)}. The cost of a token assumes training without a pause."
+            )
+        if self.step and self.step.gpus < self.fabric.gpus:
+            notes.append(
+                f"The job has {self.step.gpus:,} of the {self.fabric.gpus:,} GPUs, and bears that share of the cost."
             )
         return notes
 
@@ -106,7 +113,7 @@ class Candidate:
         if not self.step or not (costs_usd := self.cluster_costs_usd()):
             return None
         steps = self.build.site.years * HOURS_A_YEAR * 3600 / (self.hashed if hashed else self.main).time_s
-        return sum(costs_usd.values()) / (steps * self.step.tokens) * 1e9
+        return sum(costs_usd.values()) * self.step.gpus / self.fabric.gpus / (steps * self.step.tokens) * 1e9
 
     def row(self) -> dict[str, Any]:
         figures = {name: getattr(self, name) for name in ("name", "time_s", "time_hashed_s", "cost_usd", "power_w")}
@@ -250,10 +257,25 @@ def _evaluate(
     hashed: Outcome | None = None
     for layout in workload.layouts():
         traffic = Traffic.of(router, [layout], placement, policy.seed)
-        main = _better(main, [traffic.run(policy, progress)])
-        hashed = _better(hashed, [traffic.run(hashing.with_seed(policy.seed + n), progress) for n in range(HASH_SEEDS)])
+        main, hashed = _best_routing(main, traffic, policy, progress), _best_routing(hashed, traffic, hashing, progress)
     assert main and hashed
-    return Candidate(fabric, build, main, hashed, traffic.jobs[0].step, traffic.jobs[0].warnings + build.warnings)
+    (job,) = traffic.jobs
+    idle = () if main.fabric_bytes else ("No bytes cross the fabric, so this workload cannot tell fabrics apart.",)
+    return Candidate(fabric, build, main, hashed, job.step, job.warnings + build.warnings + idle)
+
+
+def _best_routing(best: Outcome | None, traffic: Traffic, policy: Policy, progress: Progress) -> Outcome:
+    """PXN can crowd a NIC, so where it moves any traffic, going without it is tried too."""
+
+    def draws(policy: Policy) -> list[Result]:
+        seeds = range(policy.seed, policy.seed + (HASH_SEEDS if policy.hashed else 1))
+        return [traffic.run(policy.with_seed(seed), progress) for seed in seeds]
+
+    best = _better(best, asked := draws(policy))
+    if asked[0].run.relayed:
+        with suppress(InputError):  # separate rails need it
+            best = _better(best, draws(policy.model_copy(update={"pxn": False})))
+    return best
 
 
 def _better(best: Outcome | None, draws: list[Result]) -> Outcome:

@@ -45,10 +45,7 @@ def time_figure(comparison: Comparison) -> Any:
     title, unit_s = _time_axis(comparison)
     bars = [(c.name, mode, outcome) for c in comparison.fabrics for mode, outcome in modes(comparison, c)]
     places = [index // 2 * 2.6 + index % 2 for index in range(len(bars))]
-    labels = [
-        f"<b>{escape(name)}</b>  {mode.lower()}" if n % 2 == 0 else mode.lower()
-        for n, (name, mode, _) in enumerate(bars)
-    ]
+    labels = [f"<b>{escape(name)}</b>  {mode}" if n % 2 == 0 else mode for n, (name, mode, _) in enumerate(bars)]
     figure = _figure(
         110 + 58 * len(comparison.fabrics),
         barmode="stack",

@@ -3,8 +3,8 @@
 from dataclasses import astuple
 
 from fabricant.analysis.explanation import Breakdown
-from fabricant.base.units import format_seconds, format_usd, format_watts
-from fabricant.planning.comparison import Candidate, Comparison, Outcome
+from fabricant.base.units import counted, format_seconds, format_usd, format_watts
+from fabricant.planning.comparison import HASH_QUEUE_PAIRS, Candidate, Comparison, Outcome
 from fabricant.planning.decision import MOST_PRICE_FACTOR
 
 BREAKDOWN_PARTS = ("Compute", "Bubble", "TP", "PP", "DP")
@@ -12,7 +12,9 @@ _TOKEN_COST = "1B tokens"
 
 
 def policy_title(comparison: Comparison) -> str:
-    return "ECMP" if comparison.policy.hashed else "Sprayed"
+    """The heading of the main time, which under ECMP differs from the hashed one in its queue pairs."""
+    policy = comparison.policy
+    return "Sprayed" if not policy.hashed else counted(policy.qps, "QP") if policy.qps else "1 QP a port"
 
 
 def modes(comparison: Comparison, candidate: Candidate) -> list[tuple[str, Outcome]]:
@@ -70,7 +72,10 @@ def verdict(comparison: Comparison) -> list[str]:
     takes = f"{format_seconds(best.time_s)}{' a step' if best.step else ''} on a network of {format_usd(best.cost_usd)}"
     if len(comparison.fabrics) == 1:
         return [f"{best.name} takes {takes}."]
-    how, token_usd = "With ECMP" if comparison.policy.hashed else "With spraying", best.usd_per_billion_tokens()
+    how, token_usd = (
+        f"Hashed over {policy_title(comparison)}" if comparison.policy.hashed else "With spraying",
+        best.usd_per_billion_tokens(),
+    )
     if decision.by_token_cost and token_usd:
         sentences = [f"{how}, {best.name} trains for the least: {_dollars(token_usd)} a billion tokens, at {takes}."]
         close = "in cost per token, servers and electricity included"
@@ -83,10 +88,11 @@ def verdict(comparison: Comparison) -> list[str]:
             f"Too close to call: {_listed(decision.too_close)} {verb} within the model's "
             f"{decision.error:.1%} error {close}."
         )
+    hashing = f"With hashing over {counted(comparison.policy.qps or HASH_QUEUE_PAIRS, 'queue pair')}"
     choice = "the same" if hashed.best == best.name else hashed.best
     return [
         *sentences,
-        f"With hashing the choice is {choice}, at {format_seconds(comparison[hashed.best].time_hashed_s)}.",
+        f"{hashing} the choice is {choice}, at {format_seconds(comparison[hashed.best].time_hashed_s)}.",
     ]
 
 

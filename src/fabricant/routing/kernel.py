@@ -13,7 +13,7 @@ from fabricant.base.compiled import helper, kernel
 from fabricant.routing.distances import UNREACHABLE
 from fabricant.routing.tables import MOST_PORTS, Tables
 
-ROUTE = "end:i8 queue_pairs:i8 pairs:i8 fabric_pairs:i8 latency_sum_s:f8 latency_max_s:f8"
+ROUTE = "end:i8 queue_pairs:i8 pairs:i8 fabric_pairs:i8 relayed:i8 latency_sum_s:f8 latency_max_s:f8"
 LANE = "source:i8 target:i8 share:f8"
 MATCHING = "sources:i8 targets:i8 lanes:i8 hops:f8"
 CURSOR = "route:i8 pair:i8 entries:i8 touched:i8 bad_source:i8 bad_target:i8"
@@ -328,6 +328,7 @@ def _send(
             latency_s = _spray(t, w, way, out.colour, back.colour, amount)
         slowest_s = max(slowest_s, out.latency_s + latency_s + back.latency_s)
     if use == RELAYED:
+        route.relayed += 1
         slowest_s += _scale_up(t, w, source if sender != source else receiver, sender if sender != source else target)
     return slowest_s
 

@@ -27,6 +27,7 @@ class Routes:
     entry_load: Floats
     queue_pairs: Ints  # how many flows compete for each pair
     fabric_pairs: Ints  # pairs that leave their scale-up domain
+    relayed: bool  # whether any pair uses PXN
     mean_latency_s: Floats
     max_latency_s: Floats
 
@@ -77,6 +78,7 @@ class Router:
             entry_load=load[: cursor["entries"]],
             queue_pairs=np.maximum(1, routes["queue_pairs"]),
             fabric_pairs=ints(routes["fabric_pairs"]),
+            relayed=bool(routes["relayed"].any()),
             mean_latency_s=routes["latency_sum_s"] / np.maximum(1, routes["pairs"]),
             max_latency_s=np.array(routes["latency_max_s"]),
         )
@@ -104,16 +106,17 @@ class Router:
         )
 
     def _cut_off(self, source: int, target: int, policy: Policy) -> InputError:
-        fabric, shares_domain = self.fabric, np.bincount(self.fabric.gpu_domain)[self.fabric.gpu_domain] > 1
+        fabric, ports = self.fabric, np.diff(self.tables.port_start)
+        domain_gpus, server_gpus = (np.count_nonzero(of == of[source]) for of in (fabric.gpu_domain, fabric.gpu_server))
         cause = "no path through the switches joins them. Add a cable between their switches"
         if fabric.gpu_domain[source] == fabric.gpu_domain[target]:
             cause = "they are in one scale-up domain but share no scale-up switch. Cable them to a common one"
-        elif not policy.pxn and shares_domain[source]:
-            cause = "their NICs are on separate networks. Leave PXN on, so that traffic can change rail in the server"
-        elif np.count_nonzero(fabric.gpu_server == fabric.gpu_server[source]) > 1 and not shares_domain[source]:
-            cause = (
-                "their NICs are on separate networks, with no scale-up domain to change rail in. Give the servers one"
-            )
+        elif not ports[source] or not ports[target]:
+            cause = f"{fabric.node_name(target if ports[source] else source)} has no NIC. Cable it to a switch"
+        elif domain_gpus < server_gpus:
+            cause = f"they are on separate networks, and no scale-up domain spans both. Try domain={server_gpus}"
+        elif not policy.pxn and domain_gpus > 1:
+            cause = "they are on separate networks. Leave PXN on, so that traffic can change rail in the server"
         return InputError(
             f"{fabric.node_name(target)} is cut off from {fabric.node_name(source)} in {fabric.name}: {cause}."
         )

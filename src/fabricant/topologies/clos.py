@@ -63,7 +63,7 @@ class Clos(Family):
             leaves = add_leaves(cluster, silicon, nics, down, rails)
             _stack(cluster, upper, leaves, up, tier=2, top=tiers, together=rails)
         cluster.note(
-            f"The fabric has {shape}{tiers} tiers. A leaf has {down} ports of {port} down and {up} of "
+            f"The fabric has {shape}{tiers} tiers. A leaf has {counted(down, 'port')} of {port} down and {up} of "
             f"{format_rate(upper.port_bytes_s)} up ({down / (up * self.uplink_lanes):.3g}:1)."
         )
 

@@ -18,7 +18,9 @@ class GivenSchedule:
     schedule: Schedule
 
     def wanted_ranks(self) -> Ranks:
-        return Ranks(int(self.schedule.group_gpus.max(initial=0)) + 1, first=0)
+        gpus = self.schedule.group_gpus
+        first = max(0, int(gpus.min())) if len(gpus) else 0
+        return Ranks(int(gpus.max(initial=first)) + 1 - first, first)
 
     def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
         return Job(self.schedule)

@@ -21,6 +21,7 @@ class StepFacts:
     """What a training step does, whatever the network."""
 
     gpu: Gpu
+    gpus: int
     compute_s: float  # of the busiest stage
     tokens: int
     ideal_s: float  # the model's arithmetic at the GPUs' peak rate

@@ -90,7 +90,9 @@ class Transpose(Pattern):
     def pairs(self, ranks: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         side = math.isqrt(ranks)
         if side * side != ranks:
-            raise InputError(f"A transpose needs a square number of ranks, not {ranks:,}. Try ranks={side * side}.")
+            raise InputError(
+                f"A transpose needs a square number of ranks, not {ranks:,}. Try ranks={max(4, side * side)}."
+            )
         return np.arange(ranks), np.arange(ranks).reshape(side, side).T.ravel()
 
 

@@ -3,16 +3,16 @@
 import time
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from fabricant.base.arrays import Bools, Floats, Ints, ints, offsets
+from fabricant.base.arrays import Floats, Ints, ints, offsets
 from fabricant.base.errors import InputError
 from fabricant.base.progress import Progress, silent
-from fabricant.engines.flow.lowering import Flows, lower
+from fabricant.engines.flow.alone import fill_alone, nic_s_per_byte, scale_up_s_per_byte
+from fabricant.engines.flow.lowering import lower
 from fabricant.engines.flow.pruning import binding_links
 from fabricant.engines.flow.simulator import NO_ROUTE, FlowSimulator
 from fabricant.engines.run import Run
-from fabricant.fabric.graph import Fabric, Link, Node
+from fabricant.fabric.graph import Fabric
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router, Routes
 from fabricant.traffic.schedule import Op, Schedule
@@ -31,18 +31,20 @@ def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Prog
     tasks = _Tasks(schedule, origin_s)
     fabric_bytes, arc_bytes = np.zeros(operations), np.zeros(len(fabric.arc_tail))
     nic_s, scale_up_s = tasks.delay_s.copy(), tasks.delay_s.copy()
-    all_routes: list[Routes] = []
+    lowered = list(lower(schedule, router, policy, progress))
+    all_routes = [flows.routes for flows in lowered]
+    relayed = any(routes.relayed for routes in all_routes)
+    nic_busy_s, scale_up_busy_s = np.zeros(2 * fabric.nodes), np.zeros(len(arc_bytes))
 
-    for flows in lower(schedule, router, policy, progress):
-        routes, first_route = flows.routes, sum(len(earlier.lengths) for earlier in all_routes)
-        all_routes.append(routes)
+    for flows, first_route in zip(lowered, offsets([len(routes.lengths) for routes in all_routes]), strict=False):
+        routes = flows.routes
         flow_bytes = flows.pair_bytes / routes.queue_pairs[flows.route]
         tasks.add(flows.operation, first_route + flows.route, flow_bytes, flows.latency_s)
         fabric_bytes += np.bincount(flows.operation, flows.pair_bytes * routes.fabric_pairs[flows.route], operations)
         route_bytes = np.repeat(np.bincount(flows.route, flows.pair_bytes, len(routes.lengths)), routes.lengths)
         arc_bytes += router.arc_loads(routes.entry_arc, routes.entry_load * route_bytes, policy)
-        for alone_s, arcs in zip((nic_s, scale_up_s), port_arcs(fabric), strict=True):
-            _fill_alone(alone_s, flows, arcs / fabric.arc_goodput_bytes_s)
+        nic_busy_s += fill_alone(nic_s, flows, nic_s_per_byte(fabric, flows, pooled=relayed))
+        scale_up_busy_s += fill_alone(scale_up_s, flows, scale_up_s_per_byte(fabric, flows))
 
     simulator, link_arc = _simulator(fabric, all_routes)
     first, last, cause = tasks.run(simulator, progress)
@@ -56,6 +58,8 @@ def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Prog
         nic_s=nic_s,
         scale_up_s=scale_up_s,
         arc_bytes=arc_bytes,
+        busiest_port_s=float(max(nic_busy_s.max(), scale_up_busy_s.max())),
+        relayed=relayed,
         cpu_s=time.thread_time() - began,
     )
 
@@ -77,26 +81,6 @@ def _simulator(fabric: Fabric, all_routes: list[Routes]) -> tuple[FlowSimulator,
     simulator = FlowSimulator(fabric.arc_goodput_bytes_s[link_arc])
     simulator.add_routes(np.diff(offsets(kept)[offsets(lengths)]), link[arc[kept]], weight[kept])
     return simulator, link_arc
-
-
-def port_arcs(fabric: Fabric) -> tuple[Bools, Bools]:
-    """Which arcs are a GPU's own way into the fabric, and which are its scale-up links."""
-    near = fabric.link_ends[:, 0]
-    plain_nic = (fabric.node_kind[near] == Node.NIC) & ~fabric.node_forwards[near]
-    return np.repeat(plain_nic | (fabric.link_kind == Link.HOST), 2), np.repeat(fabric.link_kind == Link.SCALE_UP, 2)
-
-
-def _fill_alone(alone_s: Floats, flows: Flows, arc_s_per_byte: Floats) -> None:
-    """Write how long each of the flows' operations would take alone, on arcs that cost so much time a byte."""
-    routes, connection = flows.routes, flows.connection
-    start = offsets(routes.lengths)[offsets(np.bincount(connection))]
-    entry_s = routes.entry_load * arc_s_per_byte[routes.entry_arc]
-    by_connection = csr_array((entry_s, routes.entry_arc.copy(), start), shape=(len(start) - 1, len(arc_s_per_byte)))
-    by_connection.eliminate_zeros()
-    byte_s = by_connection.max(axis=1).toarray().ravel()
-    firsts = np.flatnonzero(np.diff(flows.operation, prepend=-1))
-    sending_s = flows.pair_bytes[firsts] * byte_s[connection[flows.route[firsts]]]
-    alone_s[flows.operation[firsts]] = sending_s + np.minimum.reduceat(flows.latency_s, firsts)
 
 
 class _Tasks:

@@ -15,13 +15,14 @@ from fabricant.base.progress import Progress
 from fabricant.routing.kernel import ALL_QUEUE_PAIRS, Demand
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router, Routes
-from fabricant.traffic.collectives import ALGORITHMS, Algorithm
+from fabricant.traffic.collectives import ALGORITHMS, Algorithm, Pairs, partners
 from fabricant.traffic.schedule import Op, Schedule, check_size
 
 
 class Flows(NamedTuple):
     """Flows on `routes`, sorted by operation."""
 
+    pairs: Pairs  # by connection
     routes: Routes
     connection: Ints  # by route; the queue pairs of one send have the same
     operation: Ints
@@ -52,7 +53,8 @@ def _sends(schedule: Schedule, operations: Ints, router: Router, policy: Policy,
     sizes, gpus = schedule.members(groups)
     if np.any(sizes != 2):
         raise InputError("A send's group must be its sender and its receiver.")
-    source, target = gpus[::2], gpus[1::2]
+    pairs = partners(sizes, gpus, router.fabric)
+    source, target = pairs.source, pairs.target
     queue_pairs = router.queue_pairs(source, target, policy)
     check_size(int(queue_pairs[place].sum()), "Each queue pair counts as one, so use fewer of them")
     pair, queue_pair = ragged(queue_pairs)
@@ -62,7 +64,7 @@ def _sends(schedule: Schedule, operations: Ints, router: Router, policy: Policy,
     operation, route = operations[send], offsets(queue_pairs)[place[send]] + queue_pair
     repeats = schedule.repeats[operation]
     pair_bytes = schedule.size_bytes[operation] * repeats / queue_pairs[place[send]]
-    return Flows(routes, pair, operation, route, pair_bytes, routes.max_latency_s[route] * repeats)
+    return Flows(pairs, routes, pair, operation, route, pair_bytes, routes.max_latency_s[route] * repeats)
 
 
 def _coupled(
@@ -78,4 +80,4 @@ def _coupled(
     rounds *= schedule.repeats[operations]
     latency_s = routes.max_latency_s if pairs.steps is None else pairs.steps * routes.mean_latency_s
     pair_bytes = schedule.size_bytes[operations] * pairs.share[route] * rounds
-    return Flows(routes, np.arange(len(groups)), operations, route, pair_bytes, latency_s[route] * rounds)
+    return Flows(pairs, routes, np.arange(len(groups)), operations, route, pair_bytes, latency_s[route] * rounds)

@@ -35,7 +35,7 @@ def pass_s(plan: Plan, chunk: int, forward: bool) -> float:
     matmul_flops_s = plan.tp * plan.gpu.flops_s * plan.gpu.matmul_efficiency
     # Norms, activations and residuals write what a layer keeps, and read it once. So does unfused attention.
     byte_s = 2 / plan.gpu.memory_bytes_s
-    scores_s = 0.0 if plan.fused_attention else _score_bytes(plan) * byte_s
+    scores_s = _score_bytes(plan) * byte_s
     layer_s = _layer_flops(plan) / matmul_flops_s + _kept_bytes(plan) * byte_s + scores_s
     output_s = _output_flops(plan) / matmul_flops_s if chunk == plan.chunks - 1 else 0.0
     forward_s = plan.chunk_layers[chunk] * layer_s + output_s
@@ -113,4 +113,6 @@ def _kept_bytes(plan: Plan) -> float:
 
 
 def _score_bytes(plan: Plan) -> float:
+    if plan.fused_attention:
+        return 0.0
     return (5 if plan.model.dropout else 2) * plan.model.heads * plan.seq * plan.micro_tokens / plan.tp

@@ -71,6 +71,7 @@ class Train(Workload):
         plan = self.plan(fabric, len(gpus))
         facts = StepFacts(
             gpu=plan.gpu,
+            gpus=len(gpus),
             compute_s=costs.busiest_stage_s(plan),
             tokens=plan.batch * plan.seq,
             ideal_s=costs.model_flops(plan) / (len(gpus) * plan.gpu.flops_s),
@@ -190,13 +191,15 @@ class Train(Workload):
         advice = "It needs more GPUs or a shorter 'seq'."
         for change in changes:
             try:
-                if costs.fits_memory(self.model_copy(update={**change, "dp": None}).plan(fabric, gpus)):
+                changed = self.model_copy(update={**change, "dp": None}).plan(fabric, gpus)
+                if costs.fits_memory(changed):
+                    change |= {"dp": changed.dp} if self.dp not in (None, changed.dp) else {}
                     advice = f"It fits with {','.join(f'{name}={value}' for name, value in change.items())}."
                     break
             except InputError:
                 continue
         return (
-            f"This plan does not fit GPU memory: it needs {costs.memory_bytes(plan) / _GIB:,.0f} GiB, and an "
+            f"This plan does not fit GPU memory: it needs {costs.memory_bytes(plan) / _GIB:,.0f} GiB, and the "
             f"{plan.gpu.title} has {costs.USABLE_MEMORY * plan.gpu.memory_bytes / _GIB:.0f} GiB to use, so the step "
             f"shown could not run. {advice}"
         )

@@ -1,0 +1,52 @@
+"""How long operations would take if only the GPUs' own links held them back, whatever the routing chose."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fabricant.base.arrays import Floats, labels, offsets, ragged
+from fabricant.engines.flow.lowering import Flows
+from fabricant.fabric.builder import components
+from fabricant.fabric.graph import Fabric, Link
+
+
+def nic_s_per_byte(fabric: Fabric, flows: Flows, pooled: bool) -> csr_array:
+    """For each connection, the time that a byte for each of its pairs takes of every GPU's NICs, out and in.
+
+    With `pooled`, a sender may use all NICs of its scale-up domain, as it can with PXN.
+    """
+    pairs, domain = flows.pairs, fabric.gpu_domain
+    connection = ragged(np.diff(pairs.start))[0]
+    crossing = (domain[pairs.source] != domain[pairs.target]).astype(float)
+    if pairs.all_pairs:
+        block = labels(connection, domain[pairs.source])
+        crossing = (np.diff(pairs.start)[connection] - np.bincount(block)[block]).astype(float)
+    own, goodput = fabric.link_kind == Link.HOST, fabric.cabled_bytes_s() * fabric.cable_efficiency
+    receiver = components(fabric.nodes, fabric.link_ends[own])
+    sender = components(fabric.nodes, fabric.link_ends[fabric.link_kind != Link.CABLE]) if pooled else receiver
+    column = np.concatenate([sender[pairs.source], fabric.nodes + receiver[pairs.target]])
+    rate = np.concatenate([np.bincount(end, goodput, fabric.nodes) for end in (sender, receiver)])
+    kept = (np.tile(crossing, 2) > 0) & (rate[column] > 0)
+    entries = np.tile(crossing, 2)[kept] / rate[column[kept]], (np.tile(connection, 2)[kept], column[kept])
+    return csr_array(entries, shape=(len(pairs.start) - 1, len(rate)))
+
+
+def scale_up_s_per_byte(fabric: Fabric, flows: Flows) -> csr_array:
+    """The same for every scale-up arc."""
+    routes = flows.routes
+    arc_s = np.repeat(fabric.link_kind == Link.SCALE_UP, 2) / fabric.arc_goodput_bytes_s
+    start = offsets(routes.lengths)[offsets(np.bincount(flows.connection))]
+    entries = routes.entry_load * arc_s[routes.entry_arc], routes.entry_arc.copy(), start
+    matrix = csr_array(entries, shape=(len(start) - 1, len(arc_s)))
+    matrix.eliminate_zeros()
+    # The queue pairs of a send each hold its whole unit, and carry only their share of it.
+    matrix.data /= np.repeat(np.bincount(flows.connection), np.diff(matrix.indptr))
+    return matrix
+
+
+def fill_alone(alone_s: Floats, flows: Flows, s_per_byte: csr_array) -> Floats:
+    """Write each operation's time alone. Returns how long they keep each of the links busy, all together."""
+    firsts = np.flatnonzero(np.diff(flows.operation, prepend=-1))
+    connection, size_bytes = flows.connection[flows.route[firsts]], np.add.reduceat(flows.pair_bytes, firsts)
+    sending_s = size_bytes * s_per_byte.max(axis=1).toarray().ravel()[connection]
+    alone_s[flows.operation[firsts]] = sending_s + np.minimum.reduceat(flows.latency_s, firsts)
+    return np.asarray(np.bincount(connection, size_bytes, s_per_byte.shape[0]) @ s_per_byte)
