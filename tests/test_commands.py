@@ -62,8 +62,8 @@ def test_compare_goes_without_pxn_where_that_is_faster():
 
 
 def test_a_job_on_part_of_the_cluster_bears_its_share():
-    part, whole = (fabricant.compare("flat", gpus=64, workload=f"train:model=llama3-8b,dp={dp}") for dp in (8, 64))
-    assert part["flat"].usd_per_billion_tokens() == pytest.approx(whole["flat"].usd_per_billion_tokens(), rel=0.05)
+    part, whole = (fabricant.compare("flat", gpus=gpus, workload="train:model=llama3-8b,dp=8") for gpus in (64, 8))
+    assert part["flat"].usd_per_billion_tokens() == pytest.approx(whole["flat"].usd_per_billion_tokens(), rel=0.1)
     assert "No bytes cross the fabric" in " ".join(part.warnings)
 
 

@@ -37,7 +37,7 @@ def tiers(fabric):
 )
 def test_published_paths_with_a_switch_down(spec, lengths):
     found = [mean_path_with_a_switch_down(load_fabric(spec), via_scale_up=via) for via in (False, True)]
-    assert found == pytest.approx(lengths, abs=6e-6)
+    assert [down and down.mean for down in found] == pytest.approx(lengths, abs=6e-6)
 
 
 @pytest.mark.parametrize(("gpus", "radix"), [(1024, 32), (16384, 128)])
@@ -46,7 +46,7 @@ def test_rail_only_with_a_switch_down_by_closed_form(gpus, radix):
     fabric, leaf, rail = load_fabric("rail-only", gpus=gpus, radix=radix), radix // 2, gpus // 8
     rise = 2 / 3 * 2 * (leaf * (leaf - 1) + 2 * leaf * (rail - leaf)) / (gpus * (gpus - 1))
     expected = path_lengths(fabric, via_scale_up=True).mean + rise
-    assert mean_path_with_a_switch_down(fabric, via_scale_up=True) == pytest.approx(expected)
+    assert mean_path_with_a_switch_down(fabric, via_scale_up=True).mean == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -251,6 +251,8 @@ def test_every_family_runs_in_compare():
         ("dragonfly:p=2,a=4,h=2,groups=10", "groups=9"),
         ("hyperx:dims=8x8,radix=16", "radix=21"),
         ("bst:v=13,k=4,radix=16,spines=3", "spines=2"),
+        ("zcube:n=64,k=8,gpus=8", "limit"),
+        ("bst:v=7,k=3,radix=32,groups=20", "groups=10"),
         ("torus:dims=200x200x200", "limit"),
         ("hyperx:dims=100000,p=1", "limit"),
     ],

@@ -226,3 +226,45 @@ def test_a_gap_below_the_models_error_is_too_close_to_call():
     options = [Option("dear", 1.0, 9, None), Option("cheap", 1.03, 5, None), Option("slow", 1.1, 1, None)]
     assert decide(options, 0.043)[:3] == ("cheap", False, ["dear"])
     assert decide(options, 0.015)[:3] == ("dear", False, [])
+
+
+def test_a_quote_is_used_even_when_dearer_and_an_unused_one_is_named(write):
+    quotes = write("quotes.csv", "name,kind,rate,cages,usd\n400G DR4 optic,,,,900\nSmall box,switch,25.6T,64,1\n")
+    found = describe("rail-optimized:gpus=1024", catalogue=quotes)
+    assert 900 in [line.part.usd for line in found.build.lines]
+    assert "Small box (try switch=25.6T)" in found.assumptions[-1]
+    assert describe("flat:gpus=8,switch=25.6T", catalogue=quotes).build.lines[0].part.watts == 747
+    with pytest.raises(InputError, match="US dollars"):
+        describe("flat:gpus=8", catalogue=write("euros.csv", "name,price,currency\n400G NIC,1000,EUR\n"))
+
+
+def test_every_worksheet_of_quotes_is_read(tmp_path):
+    workbook = openpyxl.Workbook()
+    for name, usd in (("400G NIC", 11), ("51.2T switch", 22)):
+        sheet = workbook.create_sheet()
+        sheet.append(["name", "usd"])
+        sheet.append([name, usd])
+    workbook.save(tmp_path / "quotes.xlsx")
+    assert describe("flat:gpus=8", catalogue=tmp_path / "quotes.xlsx").cost_usd == 8 * 11 + 22 + 4 * 324
+
+
+def test_a_printed_flip_happens_at_those_prices(write):
+    fabrics, kinds = ("fat-tree:radix=32", "bcube", "zcube:radix=64"), {"switches": ["switch"]}
+    kinds["optics and cables"] = ["optic", "fibre", "copper", "active"]
+    decision = fabricant.compare(*fabrics, gpus=256, workload=TRAIN).decision()
+    flips = [flip for flip in decision.flips if flip.price in kinds]
+    assert flips
+    for price, factor, winner in flips:
+        beyond = factor * (1.02 if factor > 1 else 0.98)
+        rows = [
+            f"{part['name']},{part['usd'] * beyond:.6f}"
+            for part in fabricant.listing()["parts"]
+            if part["kind"] in kinds[price]
+        ]
+        quotes = write("quotes.csv", "\n".join(["name,usd", *rows]))
+        assert fabricant.compare(*fabrics, gpus=256, workload=TRAIN, catalogue=quotes).decision().best == winner
+
+
+def test_growth_reuses_a_larger_switch_and_shrinking_buys_nothing():
+    assert fabricant.grow("zcube:n=64,gpus=2048", "zcube:n=64").switches_kept == 64
+    assert fabricant.grow("fat-tree:gpus=1024", "fat-tree:gpus=512").purchase_usd == 0

@@ -48,6 +48,8 @@ def test_sampled_throughput_is_close_to_exact_where_links_are_alike(spec, monkey
     monkeypatch.setattr(throughput, "_MOST_ENTRIES", 10**8)
     exact = throughput.throughput(load_fabric(spec))
     monkeypatch.setattr(throughput, "_MOST_EXACT_PLACES", 0)
+    assert throughput.throughput(load_fabric(spec)).uniform == pytest.approx(exact.uniform)
+    monkeypatch.setattr(throughput, "_MOST_STREAMED_ENTRIES", 0)
     sampled = throughput.throughput(load_fabric(spec))
     assert (exact.uniform_exact, sampled.uniform_exact) == (True, False)
     assert sampled.uniform == pytest.approx(exact.uniform, rel=0.03)
@@ -63,12 +65,14 @@ def test_sampled_paths_are_close_to_exact(spec, monkeypatch):
 @pytest.mark.parametrize(
     "spec", ["zcube:gpus=50,radix=24", "zcube:n=4,k=3", "hpn:gpus=100,radix=16", "dcell:n=3,k=2", "bcube:gpus=30"]
 )
-def test_one_switch_of_each_class_stands_for_all(spec):
+def test_one_switch_of_each_class_stands_for_all(spec, monkeypatch):
     fabric = load_fabric(spec)
     each = [
         structure.path_lengths(fabric, down=[switch]).mean for switch in np.flatnonzero(fabric.node_kind == Node.SWITCH)
     ]
-    assert structure.mean_path_with_a_switch_down(fabric) == pytest.approx(np.mean(each), rel=2e-3)
+    assert structure.mean_path_with_a_switch_down(fabric) == (pytest.approx(np.mean(each)), fabric.switches)
+    monkeypatch.setattr(structure, "_LINKS_FOR_ALL_FAILURES", 0)
+    assert structure.mean_path_with_a_switch_down(fabric).mean == pytest.approx(np.mean(each), rel=3e-3)
 
 
 @given(fabrics(most_gpus=8, servers=[",server=host"]))
@@ -88,10 +92,10 @@ def test_bisection_and_its_bounds_against_networkx(fabric):
         return nx.maximum_flow_value(joined, "a", "b")
 
     least = min(map(cut, combinations(range(fabric.gpus), fabric.gpus // 2)))
-    assert describe(fabric).bisection == (pytest.approx(least), pytest.approx(least), "exact")
+    assert describe(fabric).bisection == (pytest.approx(least), pytest.approx(least), "exact", fabric.gpus // 2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bisection, "_MOST_ENUMERATED_DOMAINS", 0)
-        lower, upper, _ = describe(fabric).bisection
+        lower, upper, *_ = describe(fabric).bisection
     assert lower * (1 - 1e-6) <= least <= upper * (1 + 1e-6)
 
 
@@ -100,6 +104,8 @@ def test_bisection_and_its_bounds_against_networkx(fabric):
     [
         ("fat-tree:gpus=4096,radix=32", 2048, "exact"),
         ("rail-only:gpus=2048,radix=64", 1024, "exact"),
+        ("fat-tree:gpus=17", 8, "exact"),
+        ("fat-tree:gpus=97", 48, "exact"),
         ("fat-tree:gpus=480,radix=32,oversubscription=3", 80, "exact"),
         ("torus:dims=4x12,server=host", 2 * 4 / 4, "bounds"),
     ],
@@ -123,3 +129,19 @@ def test_path_diversity_and_ports_by_layer():
         15,
         None,
     ]
+
+
+@given(fabrics(most_gpus=40, servers=[",server=host", ",nics_per_server=16"]))
+def test_a_single_point_of_failure_is_never_missed(fabric):
+    each = [
+        structure.path_lengths(fabric, down=[switch])
+        for switch in np.flatnonzero(fabric.node_kind == Node.SWITCH)[:200]
+    ]
+    assert (structure.mean_path_with_a_switch_down(fabric) is None) == (not each or not all(each))
+
+
+def test_one_slow_uplink_in_a_large_fabric_is_found(write):
+    rows = [f"h{host},leaf{host // 2},400" for host in range(4000)]
+    rows += [f"leaf{leaf},spine,{800 if leaf else 10}" for leaf in range(2000)]
+    found = throughput.throughput(load_fabric(write("fabric.csv", "\n".join(["a,b,gbps", *rows]))))
+    assert not found.uniform_exact and 10 / 800 <= found.uniform < 3 * 10 / 800

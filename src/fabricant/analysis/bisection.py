@@ -1,7 +1,7 @@
-"""Bisection bandwidth: the least, in one direction, that joins two halves of the scale-up domains (or lone GPUs)."""
+"""Bisection bandwidth: the least, in one direction, between two halves that split no scale-up domain."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,16 +23,15 @@ class Bisection(NamedTuple):
     at_least_bytes_s: float
     at_most_bytes_s: float
     method: Literal["exact", "bounds", "estimated bounds"]
+    smaller_half_gpus: int
 
 
 def bisection(fabric: Fabric, throughput: Throughput | None) -> Bisection | None:
     """The upper bound is the thinnest cut found. The lower is what traffic that is known to fit sends over any cut."""
     sizes = np.bincount(fabric.gpu_domain)
     domains, cables = len(sizes), fabric.link_kind == Link.CABLE
-    if domains < 2:
+    if domains < 2 or not cables.any():
         return None
-    if not cables.any():
-        return Bisection(0.0, 0.0, "exact")
     vertex = components(fabric.nodes, fabric.link_ends[~cables])
     # Domains that share NICs go together.
     groups, ends, rate = (
@@ -51,25 +50,47 @@ def bisection(fabric: Fabric, throughput: Throughput | None) -> Bisection | None
         graph = csr_array((capacity, (merged.ravel(), merged[:, ::-1].ravel())), shape=(max(2, merged.max() + 1),) * 2)
         return float(maximum_flow(graph, 0, 1).flow_value * unit)
 
+    held = np.bincount(vertex[: fabric.gpus])
+
+    def smaller(side: Bools) -> int:
+        return int(min(held[side].sum(), held[~side].sum()))
+
     if groups <= _MOST_ENUMERATED_DOMAINS:
-        least = min(cut_bytes_s(np.isin(np.arange(groups), half)) for half in combinations(range(groups), groups // 2))
-        return Bisection(least, least, "exact")
-    half = int(np.sort(np.bincount(vertex[: fabric.gpus]))[: groups // 2].sum())
+        sides = [np.array([True, *others]) for others in product((False, True), repeat=groups - 1)]
+        half = max(map(smaller, sides))
+        least = min(cut_bytes_s(side) for side in sides if smaller(side) == half)
+        return Bisection(least, least, "exact", half)
+    count = int(np.argmin(np.abs(2 * np.cumsum(held)[:-1] - fabric.gpus))) + 1
+    half = smaller(np.arange(groups) < count)
     lower, upper = _lower_bytes_s(fabric, throughput, half), np.inf
-    for _, side in zip(range(max(1, _LINKS_FOR_ALL_CUTS // len(rate))), _halves(groups), strict=False):
+    sides = [side for side in _halves(groups, count) if smaller(side) == half]
+    for side in sides[: max(1, _LINKS_FOR_ALL_CUTS // len(rate))]:
         upper = min(upper, cut_bytes_s(side))
         if upper <= lower * (1 + 1e-9):
             break
     if throughput and not throughput.uniform_exact:
-        return Bisection(min(lower, upper), upper, "estimated bounds")
-    return Bisection(upper, upper, "exact") if upper <= lower * (1 + 1e-9) else Bisection(lower, upper, "bounds")
+        return Bisection(min(lower, upper), upper, "estimated bounds", half)
+    return (
+        Bisection(upper, upper, "exact", half)
+        if upper <= lower * (1 + 1e-9)
+        else Bisection(lower, upper, "bounds", half)
+    )
 
 
-def _halves(groups: int) -> Iterator[Bools]:
-    """Halves in rank order, and then those that alternate in ever shorter runs, as the axes of a grid do."""
+def capped_by(cut: Bisection, throughput: Throughput, fabric: Fabric) -> Throughput:
+    """A thin cut limits both kinds of traffic, which a sample or a few permutations may have missed."""
+    if island(fabric).max():
+        return throughput
+    across = cut.at_most_bytes_s / (cut.smaller_half_gpus * float(fabric.gpu_injection_bytes_s().min()))
+    uniform = min(throughput.uniform, across * (fabric.gpus - 1) / (fabric.gpus - cut.smaller_half_gpus))
+    return throughput._replace(uniform=uniform, adversarial=min(throughput.adversarial, across))
+
+
+def _halves(groups: int, count: int) -> Iterator[Bools]:
+    """Sides of `count` domains: in rank order, and then in ever shorter runs, as along the axes of a grid."""
     rank = np.arange(groups)
     for period in divisors(groups)[:0:-1][:12]:
-        yield np.argsort(np.argsort(rank % period, kind="stable")) < groups // 2
+        yield np.argsort(np.argsort(rank % period, kind="stable")) < count
 
 
 def _lower_bytes_s(fabric: Fabric, throughput: Throughput | None, half: int) -> float:

@@ -6,10 +6,16 @@ from typing import Any
 
 import polars as pl
 
-from fabricant.analysis.bisection import Bisection, bisection
+from fabricant.analysis.bisection import Bisection, bisection, capped_by
 from fabricant.analysis.bounds import allgather_bound_bytes_s
 from fabricant.analysis.layers import Layer, layers
-from fabricant.analysis.structure import PathLengths, mean_path_with_a_switch_down, path_lengths, shortest_path_counts
+from fabricant.analysis.structure import (
+    PathLengths,
+    SwitchDown,
+    mean_path_with_a_switch_down,
+    path_lengths,
+    shortest_path_counts,
+)
 from fabricant.analysis.tabular import Tabular
 from fabricant.analysis.throughput import Throughput, throughput
 from fabricant.fabric.graph import Fabric
@@ -23,7 +29,7 @@ class Description(Tabular):
     build: Build
     layers: list[Layer]
     paths: PathLengths | None
-    mean_path_switch_down_links: float | None
+    switch_down: SwitchDown | None
     shortest_paths: tuple[float, float] | None  # the least and the median
     throughput: Throughput | None
     bisection: Bisection | None
@@ -75,7 +81,8 @@ class Description(Tabular):
     def to_dict(self) -> dict[str, Any]:
         return {
             "name": self.fabric.name,
-            **self._pick("gpus switches links mean_path_links diameter_links mean_path_switch_down_links"),
+            **self._pick("gpus switches links mean_path_links diameter_links"),
+            "switch_down": self.switch_down and self.switch_down._asdict(),
             "paths_exact": self.paths.exact if self.paths else True,
             "shortest_paths": self.shortest_paths and dict(zip(("least", "median"), self.shortest_paths, strict=True)),
             "throughput": self.throughput and self.throughput._asdict(),
@@ -93,7 +100,8 @@ class Description(Tabular):
 def describe_fabric(fabric: Fabric, site: Site) -> Description:
     def capacity() -> tuple[Throughput | None, Bisection | None]:
         found = throughput(fabric)
-        return found, bisection(fabric, found)
+        cut = bisection(fabric, found)
+        return (capped_by(cut, found, fabric) if found and cut else found), cut
 
     build = build_on(fabric, site)
     with ThreadPoolExecutor(2) as pool:

@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from fabricant.analysis.weak_points import separating_vertices
 from fabricant.base.arrays import Ints, grouped, ints, labels, ragged
 from fabricant.fabric.builder import components
 from fabricant.fabric.graph import Fabric, Link, Node
-from fabricant.routing.distances import adjacency, waves
+from fabricant.routing.distances import Adjacency, adjacency, waves
 from fabricant.routing.quotient import neighbourhoods, refine
 
 # Past this many sources times arcs, a sample of sources stands for all.
 _MOST_EXACT_WORK = 4 * 10**9
 _SAMPLED_SOURCES = 2048
-_MOST_FAILURES_TRIED = 4
+_FEWEST_FAILURES_TRIED, _LINKS_FOR_ALL_FAILURES = 4, 150_000
 _DIVERSITY_SOURCES = 8
 
 
@@ -27,26 +28,35 @@ class PathLengths(NamedTuple):
     exact: bool
 
 
+class SwitchDown(NamedTuple):
+    mean: float
+    switches_tried: int
+
+
+def _cable_graph(fabric: Fabric, via_scale_up: bool, down: Sequence[int] = ()) -> tuple[Adjacency, Ints, bool]:
+    """The graph in which a GPU and its NICs are one vertex, each node's vertex, and whether all GPUs are joined."""
+    vertex = components(fabric.nodes, fabric.link_ends[fabric.link_kind == Link.HOST])
+    ends = fabric.link_ends[fabric.link_kind == Link.CABLE]
+    ends = ends[~np.isin(ends, ints(down)).any(axis=1)] if len(down) else ends
+    ends = vertex[np.concatenate([ends, _domain_pairs(fabric)]) if via_scale_up else ends]
+    vertices = int(vertex.max()) + 1
+    joined = fabric.gpus > 1 and not np.ptp(components(vertices, ends)[vertex[: fabric.gpus]])
+    return adjacency(vertices, ends.ravel(), ends[:, ::-1].ravel()), vertex, joined
+
+
 def path_lengths(fabric: Fabric, *, via_scale_up: bool = False, down: Sequence[int] = ()) -> PathLengths | None:
     """None if some pair has no path. GPUs may relay.
 
     With `via_scale_up`, two GPUs of one domain are one link apart. The nodes in `down` are left out.
     """
-    # A GPU and its NICs are one vertex, which weighs as much as it has GPUs.
-    vertex = components(fabric.nodes, fabric.link_ends[fabric.link_kind == Link.HOST])
-    ends = fabric.link_ends[fabric.link_kind == Link.CABLE]
-    ends = ends[~np.isin(ends, ints(down)).any(axis=1)] if len(down) else ends
-    if via_scale_up:
-        ends = np.concatenate([ends, _domain_pairs(fabric)])
-    vertices = int(vertex.max()) + 1
-    weight = np.bincount(vertex[: fabric.gpus], minlength=vertices)
-    if fabric.gpus < 2 or np.ptp(components(vertices, vertex[ends])[weight > 0]):
+    graph, vertex, joined = _cable_graph(fabric, via_scale_up, down)
+    if not joined:
         return None
-    graph = adjacency(vertices, vertex[ends].ravel(), vertex[ends[:, ::-1]].ravel())
+    weight = np.bincount(vertex[: fabric.gpus], minlength=graph.nodes)
 
     # Twins, with the same neighbours, are two links apart and equally far from everything else, so one stands for all.
     tail, head = ragged(np.diff(graph.start))[0], ints(graph.neighbour)
-    twin = labels(neighbourhoods(np.arange(vertices), tail, head))
+    twin = labels(neighbourhoods(np.arange(graph.nodes), tail, head))
     twin = labels(np.unique(twin, return_index=True)[1][twin])  # in the vertices' order, which keeps batches local
     twins_weight = ints(np.bincount(twin, weight))
     among_twins = 2 * int(twins_weight @ twins_weight - weight @ weight)
@@ -66,25 +76,31 @@ def path_lengths(fabric: Fabric, *, via_scale_up: bool = False, down: Sequence[i
     return PathLengths((total_of_all + among_twins) / (fabric.gpus * (fabric.gpus - 1)), diameter, exact)
 
 
-def mean_path_with_a_switch_down(fabric: Fabric, *, via_scale_up: bool = False) -> float | None:
+def mean_path_with_a_switch_down(fabric: Fabric, *, via_scale_up: bool = False) -> SwitchDown | None:
     """The mean path, averaged over the failure of each switch. None if a failure cuts some GPU off.
 
-    One switch stands for all that colour refinement cannot tell from it. Of many such classes, a few are drawn by size.
+    In a large fabric, one switch stands for all that colour refinement cannot tell from it, and of many such classes
+    a few are drawn by size.
     """
-    switches, arcs = np.flatnonzero(fabric.node_kind == Node.SWITCH), fabric.arcs(Link.CABLE)
-    if not len(switches) or (not via_scale_up and _single_homed(fabric)):
+    switches = np.flatnonzero(fabric.node_kind == Node.SWITCH)
+    graph, vertex, joined = _cable_graph(fabric, via_scale_up)
+    holds_gpus = np.bincount(vertex[: fabric.gpus], minlength=graph.nodes) > 0
+    if not joined or not len(switches) or separating_vertices(graph, holds_gpus)[vertex[switches]].any():
         return None
-    arcs = fabric.arcs(*Link) if via_scale_up else arcs
+    arcs = fabric.arcs(*Link) if via_scale_up else fabric.arcs(Link.CABLE, Link.HOST)
     colour = refine(labels(fabric.node_kind, fabric.node_tier), fabric.arc_tail[arcs], fabric.arc_head[arcs], 0)[
         switches
     ]
     _, first, sizes = np.unique(colour, return_index=True, return_counts=True)
     tried = switches[first]
-    if len(tried) > _MOST_FAILURES_TRIED:
-        evenly = (2 * np.arange(_MOST_FAILURES_TRIED) + 1) * len(switches) // (2 * _MOST_FAILURES_TRIED)
-        tried, sizes = switches[np.argsort(colour, kind="stable")[evenly]], np.ones(_MOST_FAILURES_TRIED, np.int64)
+    most = max(_FEWEST_FAILURES_TRIED, _LINKS_FOR_ALL_FAILURES // (fabric.cables + 1000))
+    if len(switches) <= most:
+        tried, sizes = switches, np.ones_like(switches)
+    elif len(tried) > most:
+        evenly = (2 * np.arange(most) + 1) * len(switches) // (2 * most)
+        tried, sizes = switches[np.argsort(colour, kind="stable")[evenly]], np.ones(most, np.int64)
     found = [path_lengths(fabric, via_scale_up=via_scale_up, down=[switch]) for switch in tried]
-    return float(np.average([lengths.mean for lengths in found if lengths], weights=sizes)) if all(found) else None
+    return SwitchDown(float(np.average([lengths.mean for lengths in found if lengths], weights=sizes)), len(tried))
 
 
 def shortest_path_counts(fabric: Fabric) -> tuple[float, float] | None:
@@ -105,15 +121,6 @@ def shortest_path_counts(fabric: Fabric) -> tuple[float, float] | None:
         frontier[~fabric.node_forwards] = 0
     counts = paths[nics][(fabric.node_server[nics, None] != fabric.node_server[sources]) & (paths[nics] > 0)]
     return (float(counts.min()), float(np.median(counts))) if len(counts) else None
-
-
-def _single_homed(fabric: Fabric) -> bool:
-    """Whether some GPU's cables all go to one switch."""
-    vertex = components(fabric.nodes, fabric.link_ends[fabric.link_kind == Link.HOST])
-    arcs = fabric.arcs(Link.CABLE)
-    graph = adjacency(fabric.nodes, vertex[fabric.arc_tail[arcs]], fabric.arc_head[arcs])
-    lone = vertex[: fabric.gpus][np.diff(graph.start)[vertex[: fabric.gpus]] == 1]
-    return bool(np.any(fabric.node_kind[graph.neighbour[graph.start[lone]]] == Node.SWITCH))
 
 
 def _domain_pairs(fabric: Fabric) -> Ints:

@@ -21,10 +21,12 @@ from fabricant.routing.tables import port_switches
 _MOST_ENTRIES, _MOST_EXACT_PLACES, _MOST_PAIRS = 3_000_000, 1024, 100_000
 _MOST_RECEIVING_SWITCHES, _MOST_RECEIVERS, _WINDOW, _SAMPLED_RECEIVERS = 2500, 2**15, 448, 64
 
+_MOST_STREAMED_ENTRIES, _ENTRIES_A_PAIR, _SIGMAS = 100_000_000, 20, 4
+
 
 class Throughput(NamedTuple):
     uniform: float
-    uniform_exact: bool  # or else the mean over each class of links, from sampled pairs
+    uniform_exact: bool  # or else from sampled pairs, which can miss a busy link and so errs high
     adversarial: float  # under the worst permutation found
     guaranteed: float | None  # under any permutation, where it could be worked out
 
@@ -66,23 +68,34 @@ class _Probe:
 
     def measure(self) -> Throughput:
         entries = max(1.0, float(self._route(*self._random_pairs(64), np.ones(64, int)).lengths.mean()))
-        places = int(self.place.max()) + 1
-        exact = self.everyone and places <= _MOST_EXACT_PLACES and places**2 * entries <= _MOST_ENTRIES
-        uniform, hose = (
-            self._exactly() if exact else (self._by_sample(min(_MOST_PAIRS, int(_MOST_ENTRIES / entries))), None)
-        )
+        places, hose = int(self.place.max()) + 1, None
+        exact = self.everyone and int(self.size @ self.size) * max(entries, _ENTRIES_A_PAIR) <= _MOST_STREAMED_ENTRIES
+        if self.everyone and places <= _MOST_EXACT_PLACES and places**2 * entries <= _MOST_ENTRIES:
+            exact, (uniform, hose) = True, self._by_place()
+        elif exact:
+            uniform = self._by_all_pairs()
+        else:
+            uniform = self._by_sample(min(_MOST_PAIRS, int(_MOST_ENTRIES / entries)))
         # Uniform traffic is a mixture of permutations, so one of those is at least as bad.
         adversarial = max(uniform, self._worst_permutation())
         return Throughput(
             1 / max(1, uniform), exact, 1 / max(1, adversarial), None if hose is None else 1 / max(1, hose)
         )
 
-    def _route(self, source: Ints, target: Ints, lengths: Ints) -> Routes:
-        demand = Demand(offsets(lengths), source, target, lengths * 0, np.full(len(lengths), ALL_QUEUE_PAIRS))
-        return self.router.route(demand, Policy(pxn=False))
+    def _route(self, source: Ints, target: Ints, lengths: Ints, all_pairs: bool = False) -> Routes:
+        every = np.full(len(lengths), ALL_QUEUE_PAIRS)
+        return self.router.route(
+            Demand(offsets(lengths), source, target, lengths * 0, every, all_pairs), Policy(pxn=False)
+        )
+
+    def _by_all_pairs(self) -> float:
+        routes = self._route(self.order, self.order, self.size, all_pairs=True)
+        load = routes.entry_load / np.repeat(np.maximum(1, self.size - 1), routes.lengths)
+        return float(np.max(self.router.arc_loads(routes.entry_arc, load, Policy()) * self.fill))
 
     def _random_pairs(self, count: int) -> tuple[Ints, Ints]:
-        target = self.sampled[np.arange(count) * len(self.sampled) // count]
+        receivers = np.flatnonzero(self.size[self.island] > 1) if self.everyone else self.sampled
+        target = receivers[np.arange(count) * len(receivers) // count]
         rank = np.argsort(self.order)[target]
         start, size = self.start[self.island[target]], self.size[self.island[target]]
         return self.order[start + (rank - start + self.rng.integers(1, size)) % size], target
@@ -90,12 +103,14 @@ class _Probe:
     def _by_sample(self, pairs: int) -> float:
         fabric, routes = self.fabric, self._route(*self._random_pairs(pairs), ints([pairs]))
         senders = self.size[self.size > 1].sum()
-        fill = self.router.arc_loads(routes.entry_arc, routes.entry_load, Policy()) * self.fill * senders / pairs
+        load, scale = self.router.arc_loads(routes.entry_arc, routes.entry_load, Policy()), self.fill * senders / pairs
         tiers = np.sort(fabric.node_tier[fabric.link_ends], axis=1)
         kind = np.repeat(labels(tiers[:, 0], tiers[:, 1], fabric.link_axis, fabric.link_kind), 2)
-        return float(np.max(np.bincount(kind, fill) / np.bincount(kind)))
+        # One arc counts by itself only for as much as chance cannot explain, and only if all GPUs received.
+        surely = (load - _SIGMAS * np.sqrt(load)) * scale * self.everyone
+        return float(max(np.max(np.bincount(kind, load * scale) / np.bincount(kind)), surely.max()))
 
-    def _exactly(self) -> tuple[float, float]:
+    def _by_place(self) -> tuple[float, float]:
         """The fullest arc under uniform traffic, and a bound on it under any permutation.
 
         GPUs with ports on the same switches are in one place, and one of them stands for all.

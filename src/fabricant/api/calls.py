@@ -73,7 +73,10 @@ def export(
     if format == "xlsx" and not is_workbook(Path(path)):
         raise InputError(f"A workbook's name must end in .xlsx. Try {Path(path).with_suffix('.xlsx')}.")
     check_writable(Path(path), *files_named(fabric, site, catalogue))
-    build = build_on(load_fabric(fabric, catalogue), load_site(site))
+    building = load_site(site)
+    if building.cabling == "paper" and format in ("cables", "xlsx"):
+        raise InputError("The paper's rule ignores cages, so its cables could not be installed. Use cabling=floor.")
+    build = build_on(load_fabric(fabric, catalogue), building)
     if format == "xlsx":
         write_workbook(Path(path), {title: sheet(build) for title, sheet in SHEETS.items()})
     else:

@@ -12,6 +12,7 @@ from fabricant.base.errors import InputError, unknown
 from fabricant.base.specs import Amount, Bytes, Count, Keys, Rate, Seconds, Share, Watts
 
 PartKind = Literal["switch", "optic", "fibre", "copper", "active", "nic"]
+_SLOWEST_CAGE_BYTES_S = 25e9 / 8
 Text = Annotated[str, BeforeValidator(str)]
 
 
@@ -69,6 +70,8 @@ class Part(Keys):
         needs["reach_m"] = self.kind not in ("switch", "nic") and not self.reach_m
         if missing := [key for key, lacking in needs.items() if lacking]:
             raise InputError(f"needs {' and '.join(map(repr, missing))}, as it is a new {self.kind}")
+        if self.kind == "switch" and self.rate_bytes_s / self.cages < _SLOWEST_CAGE_BYTES_S:
+            raise InputError("has cages slower than 25G. A switch's rate is that of all its cages together")
         return self
 
 
@@ -79,15 +82,16 @@ class Catalogue:
         sections = ("gpus", "servers", "wire", "parts")
         for section in document.keys() - sections:
             raise unknown("catalogue section", str(section), sections)
-        quoted = {"basis": "quote", "source": origin, "date": ""} if under else {}
         parts = _named(document.get("parts") or [])
+        if under:
+            parts = {name: under._as_quoted(name, keys, origin) for name, keys in parts.items()}
         given = {name: _by_name(name, document.get(name) or {}) for name in ("gpus", "servers")}
         given |= {"wire": _by_name("wire", {"wire": document.get("wire") or {}}), "parts": _by_name("parts", parts)}
         self._entries: dict[str, dict[str, dict[str, Any]]] = {}
         for section, entries in given.items():
             merged = self._entries[section] = dict(under._entries[section]) if under else {}
             for name, keys in entries.items():
-                merged[name] = merged.get(name, {}) | (quoted if section == "parts" else {}) | keys
+                merged[name] = merged.get(name, {}) | keys
         self.gpus = {name: Gpu.checked(keys, f"The GPU '{name}'") for name, keys in self._entries["gpus"].items()}
         self.servers = {
             name: Server.checked(keys, f"The server '{name}'") for name, keys in self._entries["servers"].items()
@@ -97,10 +101,26 @@ class Catalogue:
             name: Part.checked(keys, f"The part '{keys['name']}'") for name, keys in self._entries["parts"].items()
         }
         self.parts = tuple(by_name.values())
-        # The user's new parts are preferred to built-in ones, even to cheaper ones: they are what the user can buy.
-        built_in = under._built_in if under else frozenset(by_name)
-        self._built_in: frozenset[str] = built_in
-        self.own_parts = frozenset(part for name, part in by_name.items() if name not in built_in)
+        self.quoted = frozenset(part for part in self.parts if part.basis == "quote")
+        self._built_in: frozenset[str] = under._built_in if under else frozenset(by_name)
+        self.added = frozenset(part for name, part in by_name.items() if name not in self._built_in)
+
+    def _as_quoted(self, name: str, keys: Mapping[str, Any], origin: str) -> dict[str, Any]:
+        """A user's keys for a part. A new part that gives no power draws what the nearest known one does."""
+        quote = {"basis": "quote", "source": origin, "date": "", **keys}
+        known = self._entries["parts"].get(name)
+        if known and keys.get("kind", known["kind"]) != known["kind"]:
+            raise InputError(
+                f"The part '{known['name']}' is of the kind {known['kind']}. Give another kind a new name."
+            )
+        if not known and "watts" not in keys:
+            new = Part.checked(quote, f"The part '{keys['name']}'")
+            alike = (part for part in self.parts if part.kind == new.kind)
+            nearest = min(alike, key=lambda part: abs(part.rate_bytes_s - new.rate_bytes_s))
+            if nearest.watts:
+                quote["watts"] = nearest.watts * new.rate_bytes_s / nearest.rate_bytes_s
+                quote["source"] = f"{quote['source']}; power scaled from the {nearest.name}"
+        return quote
 
     def gpu(self, name: str) -> Gpu:
         if name.lower() not in self.gpus:

@@ -11,7 +11,7 @@ from fabricant.base.errors import InputError
 from fabricant.base.units import GBPS, parse_rate, parse_watts
 from fabricant.fabric.catalogue import Catalogue
 from fabricant.formats.spec_yaml import is_yaml, read_yaml
-from fabricant.formats.table import Table, read_table
+from fabricant.formats.table import Table, read_tables
 
 _ALIASES = {
     **dict.fromkeys(("part", "item"), "name"),
@@ -45,7 +45,8 @@ def read_catalogue(path: Path, under: Catalogue) -> Catalogue:
     if is_yaml(path):
         document = read_yaml(path)
     else:
-        document = {"parts": _parts(read_table(path, ("name", "usd"), (*_NUMBERS, *_TEXTS), _ALIASES))}
+        tables = read_tables(path, ("name", "usd"), (*_NUMBERS, *_TEXTS, "currency"), _ALIASES)
+        document = {"parts": [part for table in tables for part in _parts(table)]}
     try:
         if not isinstance(document, dict):
             raise InputError("A catalogue has sections such as 'parts:'.")
@@ -57,6 +58,9 @@ def read_catalogue(path: Path, under: Catalogue) -> Catalogue:
 def _parts(table: Table) -> list[dict[str, Any]]:
     """An empty cell leaves a known part's value as it is."""
     table.names("usd")
+    if "currency" in table:
+        foreign = ~table.rows["currency"].str.to_uppercase().fill_null("USD").is_in(["USD", "$", "US$"])
+        table.refuse(foreign.to_numpy(), "currency", "but prices must be in US dollars. Convert them")
     parts: list[dict[str, Any]] = [{"name": name} for name in table.names("name")]
     for column in (column for column in (*_NUMBERS, *_TEXTS) if column in table):
         cells = table.rows[column].str.to_lowercase() if column == "kind" else table.rows[column]

@@ -14,7 +14,7 @@ import polars as pl
 from fabricant.base.arrays import Bools, Floats
 from fabricant.base.errors import InputError
 from fabricant.formats.text import read_text, write_text
-from fabricant.formats.workbook import first_sheet_as_csv, is_workbook, write_workbook
+from fabricant.formats.workbook import is_workbook, sheets_as_csv, write_workbook
 
 _LINE = "line number"
 _HEADER_WITHIN_LINES = 50
@@ -96,8 +96,28 @@ def _stems(heading: str) -> set[str]:
     return {_SYNONYMS.get(word, word) for word in heading.split("_") if len(word) > 2}
 
 
+def read_tables(
+    path: Path, required: Sequence[str], optional: Sequence[str], aliases: Mapping[str, str]
+) -> list[Table]:
+    """The table of a CSV file, or of each worksheet that has one. Columns of other names are ignored."""
+    texts = sheets_as_csv(path) if is_workbook(path) else [read_text(path)]
+    tables = [table for text in texts if (table := _parse(path, text, required, optional, aliases))]
+    if not tables:
+        raise InputError(f"{path} has no header line with the columns {', '.join(required)}. Add one.")
+    return tables
+
+
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str], aliases: Mapping[str, str]) -> Table:
-    """Read the rows under the first line that has the required columns. Columns of other names are ignored."""
+    table, *others = read_tables(path, required, optional, aliases)
+    if others:
+        raise InputError(f"{path} has {1 + len(others)} worksheets with the columns {', '.join(required)}. Keep one.")
+    return table
+
+
+def _parse(
+    path: Path, content: str, required: Sequence[str], optional: Sequence[str], aliases: Mapping[str, str]
+) -> Table | None:
+    """The rows under the first line that has the required columns, if one has."""
 
     def heading(cell: str) -> str:
         if re.search(r"GB(ps|/s)", cell):
@@ -105,7 +125,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], ali
         name = re.sub(r"\W+", "_", cell.lower()).strip("_")
         return aliases.get(name, name)
 
-    text = io.StringIO(first_sheet_as_csv(path) if is_workbook(path) else read_text(path), newline=None)
+    text = io.StringIO(content, newline=None)
     line = 0
     while (line := line + 1) <= _HEADER_WITHIN_LINES:
         first = text.readline()[: csv.field_size_limit()]
@@ -113,7 +133,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], ali
         if separator := next((mark for mark, header in headers.items() if set(required) <= set(header)), ""):
             break
     else:
-        raise InputError(f"{path} has no header line with the columns {', '.join(required)}. Add one.")
+        return None
 
     header, known = headers[separator], (*required, *optional)
     for name in header:

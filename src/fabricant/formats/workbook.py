@@ -14,14 +14,17 @@ def is_workbook(path: Path) -> bool:
     return path.suffix.lower() == ".xlsx"
 
 
-def first_sheet_as_csv(path: Path) -> str:
+def sheets_as_csv(path: Path) -> list[str]:
     from fastexcel import FastExcelError, read_excel
 
     try:
-        sheet = read_excel(path).load_sheet(0, header_row=None, skip_rows=0, dtypes="string")
+        workbook = read_excel(path)
+        sheets = [
+            workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in workbook.sheet_names
+        ]
     except FastExcelError as error:
         raise InputError(f"Cannot read {path} as a workbook: {str(error).splitlines()[0]}.") from None
-    return pl.DataFrame(sheet).write_csv(include_header=False) if sheet.width else ""
+    return [pl.DataFrame(sheet).write_csv(include_header=False) for sheet in sheets if sheet.width]
 
 
 def write_workbook(path: Path, sheets: Mapping[str, pl.DataFrame]) -> None:

@@ -66,8 +66,8 @@ class Build:
 
         return {
             "switches": spent("switch"),
-            "optics": spent("optic", "fibre"),
-            "cables": spent("copper", "active"),
+            # These go together, as a change in one alone would change which links are optical.
+            "optics and cables": spent("optic", "fibre", "copper", "active"),
             "NICs": spent("nic"),
             "servers": servers * server.usd,
             "electricity": self.site.electricity_usd(self.power_w + servers * server.watts),
@@ -80,9 +80,23 @@ class Build:
     def warnings(self) -> tuple[str, ...]:
         return tuple(
             f"No {line.part.kind} in the catalogue can build {self.fabric.name}: it needs a {line.part.name}. "
-            f"That part's price and power are imagined. Add a real one with --catalogue."
+            f"That part's price and power are imagined. Add a real one with --catalogue{self._fewer_ports(line.part)}."
             for line in self.lines
             if line.part not in self.fabric.catalogue.parts
+        )
+
+    def _fewer_ports(self, part: Part) -> str:
+        most = max(min(model.most_ports, 8 * model.cages) for model in self.fabric.catalogue.parts)
+        return f", or lower the radix to {most} or less" if part.kind == "switch" and part.most_ports > most else ""
+
+    def _unused_quotes(self) -> list[str]:
+        unused = self.fabric.catalogue.quoted - {line.part for line in self.lines}
+        names = sorted(
+            part.name + (f" (try switch={part.rate_bytes_s * 8 / 1e12:g}T)" if part.kind == "switch" else "")
+            for part in unused
+        )
+        return [f"Nothing of their rate and reach is needed, so these quotes are not used: {', '.join(names)}."] * bool(
+            names
         )
 
     @property
@@ -95,6 +109,7 @@ class Build:
             RULES[self.site.cabling],
             "Cost and power cover switches, cables, optics and NICs at single-unit prices, not the scale-up domain.",
             self.site.describe_running_costs(),
+            *self._unused_quotes(),
         )
 
     def rows(self) -> list[dict[str, Any]]:

@@ -10,8 +10,8 @@ SLACK = 1 - 1e-9
 
 
 def preferred(catalogue: Catalogue, parts: Iterable[Part]) -> Part | None:
-    """The cheapest of the user's own parts, or else the cheapest."""
-    return min(parts, key=lambda part: (part not in catalogue.own_parts, part.usd), default=None)
+    """The cheapest that the user has a quote for, as that is what can be bought, or else the cheapest."""
+    return min(parts, key=lambda part: (part not in catalogue.quoted, part.usd), default=None)
 
 
 def on_sale(catalogue: Catalogue, kinds: tuple[PartKind, ...], rate_bytes_s: float, reach_m: float) -> Part | None:

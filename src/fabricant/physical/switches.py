@@ -77,7 +77,11 @@ def fitting_for(catalogue: Catalogue, ports: Mapping[float, int], silicon_bytes_
     models = [part for part in catalogue.parts if part.kind == "switch"]
     able = [model for model in models if Fitting(model, ports).fits]
     wanted_bytes_s = min(silicon_bytes_s, max((model.rate_bytes_s for model in able), default=0)) * SLACK
-    if model := preferred(catalogue, (model for model in able if model.rate_bytes_s >= wanted_bytes_s)):
+    large = [model for model in able if model.rate_bytes_s >= wanted_bytes_s]
+    least_bytes_s = min((model.rate_bytes_s for model in large), default=0)
+    if model := preferred(
+        catalogue, (model for model in large if model.rate_bytes_s == least_bytes_s or model in catalogue.added)
+    ):
         return Fitting(model, ports)
 
     largest = max(models, key=lambda model: model.rate_bytes_s)

@@ -50,7 +50,7 @@ def decide(options: Sequence[Option], error: float) -> Decision:
 
 
 def _flips(best: Option, options: Sequence[Option]) -> list[Flip]:
-    """For each price, the nearest multiples above and below 1 at which another option wins, parts unchanged."""
+    """For each price, the nearest multiples above and below 1 at which another option wins."""
     flips = []
     for price, spent in (best.costs_usd or {}).items():
         crossings = [

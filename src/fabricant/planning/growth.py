@@ -13,10 +13,13 @@ from fabricant.base.errors import InputError
 from fabricant.base.units import GBPS
 from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.physical.build import Build
+from fabricant.physical.switches import Fitting
 
 GROWTH_ASSUMPTIONS = (
-    "Servers keep their ranks. Each switch takes the role, among those of its model, that keeps most of its cables.",
+    "Servers keep their ranks. Each switch takes the role, of those that it has the ports for, that keeps most cables.",
+    "What is kept stays where it stands, so its racks and cables can differ from those that `export` lays out afresh.",
     "A moved cable is one of the same rate; whether it is long enough is not checked.",
+    "The parts to buy are the added switches, NICs and cables, with those cables at the new fabric's mean price.",
 )
 _MOST_SWITCH_PAIRS = 40_000_000
 _PASSES = 2
@@ -27,7 +30,7 @@ class Growth(Tabular):
     before: Build
     after: Build
     changes: pl.DataFrame  # a row for each cable to move, add or remove
-    switches_kept: int
+    new_switches: Ints  # nodes of the new fabric that no old switch becomes
 
     def __repr__(self) -> str:
         return f"<Growth from {self.before.fabric!r} to {self.after.fabric!r}>"
@@ -37,11 +40,17 @@ class Growth(Tabular):
 
     @property
     def purchase_usd(self) -> float:
-        """The parts that the new fabric has more of than the old."""
-        owned = {line.part: line.quantity + line.spares for line in self.before.lines}
-        return sum(
-            max(0, line.quantity + line.spares - owned.get(line.part, 0)) * line.part.usd for line in self.after.lines
+        after, spent = self.after, self.after.cluster_costs_usd()
+        nics = [build.quantity("nic") for build in (self.before, after)]
+        switches_usd = sum(
+            after.switches.fittings[index].model.usd for index in after.switches.node_fitting[self.new_switches]
         )
+        cables_usd = spent["optics and cables"] * self.cables("add") / max(1, after.fabric.cables)
+        return float(switches_usd + cables_usd + spent["NICs"] * max(0, nics[1] - nics[0]) / max(1, nics[1]))
+
+    @property
+    def switches_kept(self) -> int:
+        return self.after.fabric.switches - len(self.new_switches)
 
     def table(self) -> pl.DataFrame:
         return self.changes
@@ -84,8 +93,8 @@ def growth(before: Build, after: Build) -> Growth:
         )
     actions = [*((rows, "move") for rows in moves), (wanted, "add"), (left, "remove")]
     changes = pl.concat([rows.with_columns(action=pl.lit(action)) for rows, action in actions], how="diagonal")
-    kept = np.count_nonzero(role[before.fabric.node_kind == Node.SWITCH] < after.fabric.nodes)
-    return Growth(before, after, changes.select("action", "old_a", "old_b", "new_a", "new_b", "gbps"), int(kept))
+    bought = np.setdiff1d(np.flatnonzero(after.fabric.node_kind == Node.SWITCH), role)
+    return Growth(before, after, changes.select("action", "old_a", "old_b", "new_a", "new_b", "gbps"), bought)
 
 
 def _beyond(links: Ints, others: Ints) -> Bools:
@@ -100,42 +109,34 @@ def _roles(before: Build, after: Build) -> Ints:
     role = unmatched.copy()
     old_nics, new_nics = (np.flatnonzero(fabric.node_kind == Node.NIC) for fabric in (old, new))
     role[old_nics[: len(new_nics)]] = new_nics[: len(old_nics)]
-    models = list(dict.fromkeys(fitting.model for build in (before, after) for fitting in build.switches.fittings))
-    old_model, new_model = (
-        np.array([models.index(fitting.model) for fitting in build.switches.fittings] + [-1])[
-            build.switches.node_fitting
-        ]
-        for build in (before, after)
-    )
+    fits = [
+        [Fitting(has.model, needs.ports).fits for needs in after.switches.fittings] for has in before.switches.fittings
+    ]
+
+    def assign(offered: Ints, wanted: Ints) -> None:
+        if len(offered) * len(wanted) > _MOST_SWITCH_PAIRS:
+            raise InputError(
+                f"Matching {len(offered):,} switches to {len(wanted):,} passes the limit of "
+                f"{_MOST_SWITCH_PAIRS:,} pairs."
+            )
+        if len(offered) and len(wanted):
+            able = np.array(fits)[before.switches.node_fitting[offered, None], after.switches.node_fitting[wanted]]
+            _assign(old, new, role, offered, wanted, able)
+
     # Level by level from the NICs. Later passes see the links to switches that have been matched since.
     for level in list(range(1, int(new.node_level.max()) + 1)) * _PASSES:
         wanted = np.flatnonzero(new.node_level == level)
-        role = np.where(np.isin(role, wanted), unmatched, role)
-        offered = np.flatnonzero((old.node_kind == Node.SWITCH) & (role >= new.nodes) & (old.node_level == level))
-        _assign(old, new, role, offered, wanted, old_model, new_model)
+        np.copyto(role, unmatched, where=np.isin(role, wanted))
+        assign(np.flatnonzero((role >= new.nodes) & (old.node_level == level)), wanted)
     # A switch that is left over can serve at another level.
     wanted = np.setdiff1d(np.flatnonzero(new.node_kind == Node.SWITCH), role)
-    _assign(
-        old,
-        new,
-        role,
-        np.flatnonzero((old.node_kind == Node.SWITCH) & (role >= new.nodes)),
-        wanted,
-        old_model,
-        new_model,
-    )
+    assign(np.flatnonzero((old.node_kind == Node.SWITCH) & (role >= new.nodes)), wanted)
     return role
 
 
-def _assign(
-    old: Fabric, new: Fabric, role: Ints, offered: Ints, wanted: Ints, old_model: Ints, new_model: Ints
-) -> None:
+def _assign(old: Fabric, new: Fabric, role: Ints, offered: Ints, wanted: Ints, able: Bools) -> None:
     from scipy.optimize import linear_sum_assignment  # slow to import
 
-    if len(offered) * len(wanted) > _MOST_SWITCH_PAIRS:
-        raise InputError(
-            f"Matching {len(offered):,} switches to {len(wanted):,} is over the limit of {_MOST_SWITCH_PAIRS:,} pairs."
-        )
     # The nth parallel cable to a neighbour is a feature of its own, so that a product counts the cables in common.
     old_arcs, new_arcs = (
         f.arcs(Link.CABLE)[np.isin(f.arc_tail[f.arcs(Link.CABLE)], at)] for f, at in ((old, offered), (new, wanted))
@@ -152,6 +153,5 @@ def _assign(
     common = (has[: len(offered)] @ has[len(offered) :].T).toarray()
     # Ties go to the switch in the same place of its tier, which keeps a family's own pattern.
     in_order = 1 / (2 + np.abs(np.arange(len(offered))[:, None] - np.arange(len(wanted))))
-    same_model = old_model[offered, None] == new_model[wanted]
-    rows, columns = linear_sum_assignment(same_model * (common + in_order / (len(offered) + 1)), maximize=True)
-    role[offered[rows[same_model[rows, columns]]]] = wanted[columns[same_model[rows, columns]]]
+    rows, columns = linear_sum_assignment(able * (common + in_order / (len(offered) + 1)), maximize=True)
+    role[offered[rows[able[rows, columns]]]] = wanted[columns[able[rows, columns]]]

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from fabricant.analysis.tabular import Tabular
+from fabricant.base.units import GBPS
 from fabricant.fabric.catalogue import Catalogue
 from fabricant.physical.selection import part_for
 from fabricant.physical.switches import fitting_for
@@ -38,13 +39,16 @@ def sparse_designs(family: BalancedSparseTree, catalogue: Catalogue) -> SparseDe
     # Each NIC has one link down from its leaf and one up.
     cages_usd = (copper.usd + 2 * optic.usd) / switch.split(port_bytes_s)
     nic_usd = part_for(catalogue, "nic", port_bytes_s).usd + cages_usd + part_for(catalogue, "fibre", 0, _UPLINK_M).usd
+    other_keys = f",nic={port_bytes_s / GBPS:g}G" * bool(family.nic) + f",server={family.server}" * (
+        "server" in family.model_fields_set
+    )
     rows = []
     for layout in family.layouts(radix):
         design, nics = layout.design, layout.most_nics
         gpus, cost_usd = servers.gpus_for(nics), nics * nic_usd + layout.switches(nics) * switch.model.usd
         if gpus >= (family.gpus or 1):
             rows.append(
-                {"spec": f"bst:v={design.v},k={design.k},radix={radix}", "v": design.v, "k": design.k}
+                {"spec": f"bst:v={design.v},k={design.k},radix={radix}{other_keys}", "v": design.v, "k": design.k}
                 | {"gpus": gpus, "switches": layout.switches(nics), "moore_share": layout.moore_share}
                 | {"cost_usd": cost_usd, "cost_per_gpu_usd": cost_usd / gpus, "construction": design.construction}
             )

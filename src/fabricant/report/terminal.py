@@ -119,24 +119,27 @@ def show_description(description: Description) -> None:
 def _structure(description: Description) -> dict[str, str]:
     facts = {"Path length": "none: not every pair of GPUs is joined by cables"}
     if paths := description.paths:
-        down = description.mean_path_switch_down_links
+        down = description.switch_down
         facts["Path length"] = f"mean {paths.mean:.5f} links, diameter {paths.diameter}" + " (sampled)" * (
             not paths.exact
         )
         if description.switches:
-            facts["One switch down"] = f"mean {down:.5f} links" if down else "some GPUs lose their cables to the rest"
+            tried = f" ({down.switches_tried} of {description.switches:,} switches tried)" if down else ""
+            facts["One switch down"] = f"mean {down.mean:.5f} links{tried}" if down else "can cut GPUs off"
     if counts := description.shortest_paths:
         facts["Path diversity"] = (
             f"median {counts[1]:,.7g} shortest paths between two NICs, least {counts[0]:,.7g} (sampled)"
         )
     if found := description.throughput:
-        uniform = f"{found.uniform:.1%}" if found.uniform_exact else f"about {100 * found.uniform:.3g}%"
+        uniform = f"{found.uniform:.1%}" if found.uniform_exact else f"at most about {100 * found.uniform:.3g}%"
         proven = found.guaranteed is not None and found.guaranteed >= found.adversarial * (1 - 1e-9)
         worst = "the worst permutation" if proven else "the worst permutation found"
         facts["Throughput"] = f"{uniform} of the NIC rate under uniform traffic, {found.adversarial:.1%} under {worst}"
     if cut := description.bisection:
         ends = dict.fromkeys(map(format_rate, (cut.at_least_bytes_s, cut.at_most_bytes_s)))
-        facts["Bisection"] = f"{' to '.join(ends)} each way ({cut.method})"
+        facts["Bisection"] = (
+            f"{' to '.join(ends)} each way, between {cut.smaller_half_gpus:,} GPUs and the rest ({cut.method})"
+        )
     return facts
 
 

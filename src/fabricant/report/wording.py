@@ -102,9 +102,9 @@ def flips(comparison: Comparison) -> list[str]:
     if not decision.by_token_cost or len(comparison.fabrics) == 1:
         return []
     found = [
-        f"If {flip.price} cost {flip.factor:.3g} times as much, {flip.winner} wins."
+        f"At {flip.factor:.3g} times the price of {flip.price}, {flip.winner} wins."
         if flip.factor > 1
-        else f"If {flip.price} cost {1 - flip.factor:.0%} less, {flip.winner} wins."
+        else f"At {1 - flip.factor:.0%} off the price of {flip.price}, {flip.winner} wins."
         for flip in decision.flips
     ]
     return found or [f"No single price changes the choice, from free to {MOST_PRICE_FACTOR} times today's."]

@@ -65,7 +65,14 @@ class BalancedSparseTree(Family):
     spines: Count | None = key(None, "spines for each block, each with one link from a leaf; fewer oversubscribe")
 
     def full_nics(self, radix: int) -> int | None:
-        return (self.most_nics(radix) or 1) if self.v else None
+        if not self.v:
+            return None
+        most_groups = max((radix // layout.design.k for layout in self.layouts(radix)), default=0)
+        if self.groups and self.groups > most_groups > 0:
+            raise InputError(
+                f"A spine of radix {radix} has no room for {self.groups} groups. Try groups={most_groups}."
+            )
+        return self.most_nics(radix) or self.v
 
     def most_nics(self, radix: int, servers: Servers | None = None) -> int:
         return max(map(self._holds, self.layouts(radix)), default=0)
@@ -109,7 +116,7 @@ class BalancedSparseTree(Family):
         point = np.arange(len(leaves)) % design.v
         copy_start, copies = grouped(point if grows else np.sort(point), design.v)
         blocks = design.blocks()
-        blocks = blocks[np.diff(copy_start)[blocks].any(axis=1)]
+        blocks = blocks[np.diff(copy_start)[blocks].sum(axis=1) > (not grows)]  # a spine over one leaf joins nothing
         spines = cluster.add_switches(len(blocks) * width, 2, silicon.capacity_bytes_s).reshape(-1, width)
         incidence, copy = ragged(np.diff(copy_start)[blocks.ravel()])
         lower = leaves[copies[copy_start[blocks.ravel()[incidence]] + copy]]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import count
-from math import isqrt
+from math import comb, isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from fabricant.topologies.differences import base_blocks, translates
 from fabricant.topologies.fields import digits, field, powers, prime_power
 
 MOST_BLOCKS_THROUGH_A_POINT = 256
+_MOST_POINTS = 2**14
 
 
 class Design(NamedTuple):
@@ -34,10 +35,10 @@ class Design(NamedTuple):
     def blocks(self) -> Ints:
         """The blocks, one a row, checked against the definition."""
         blocks = np.sort(self.construct())
-        a, b = np.triu_indices(self.k, 1)
         covered = np.zeros((self.v, self.v), bool)
-        covered[blocks[:, a], blocks[:, b]] = True
-        if blocks.shape != (self.b, self.k) or np.count_nonzero(covered) - covered.trace() != self.b * len(a):
+        for place in range(self.k):
+            covered[blocks[:, place, None], blocks[:, place + 1 :]] = True
+        if blocks.shape != (self.b, self.k) or np.count_nonzero(covered) - covered.trace() != comb(self.v, 2):
             raise AssertionError(f"{self.construction} is not a Steiner system {self}")
         return blocks
 
@@ -51,7 +52,7 @@ def designs(most_r: int) -> list[Design]:
     found: dict[tuple[int, int], Design] = {}
     for design in _constructions(min(most_r, MOST_BLOCKS_THROUGH_A_POINT)):
         found.setdefault((design.k, design.v), design)
-    return [found[size] for size in sorted(found)]
+    return [found[size] for size in sorted(found) if found[size].v <= _MOST_POINTS]
 
 
 def _constructions(most_r: int) -> Iterator[Design]:

@@ -4,6 +4,7 @@ from fabricant.base.arrays import Ints, ceil_div
 from fabricant.base.errors import InputError
 from fabricant.base.specs import key
 from fabricant.base.units import counted, format_rate
+from fabricant.fabric.builder import check_links
 from fabricant.topologies.cluster import Cluster, Servers
 from fabricant.topologies.cubes import Cube
 from fabricant.topologies.family import Silicon
@@ -74,6 +75,7 @@ class ZCube(Cube):
         for level in range(self.k):
             halved = self.partial and level == 2
             blocks, width = ceil_div(len(nic), n ** (level + 1)), n**level // (1 + halved)
+            check_links(blocks * width * n)
             switches = cluster.add_switches(blocks * width, level + 1, silicon.capacity_bytes_s).reshape(blocks, width)
             if not halved:
                 cluster.plug(cluster.nics, switches[nic // (n * width), nic % width], silicon.port_bytes_s)
