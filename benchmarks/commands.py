@@ -43,6 +43,7 @@ COMMANDS = [
         for family in FAMILIES[gpus]
         for policy in ("", HASHED)
     ),
+    f"simulate hpn:gpus=131072 {GPT3},interleave=3,batch=49152 {HASHED}",
 ]
 
 

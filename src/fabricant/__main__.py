@@ -1,3 +1,3 @@
-from fabricant.cli.main import main
+from fabricant.cli.main import run
 
-main()
+run()

@@ -1,5 +1,6 @@
 """The `fabricant` command. Commands import what they need when they run, which keeps `--help` quick."""
 
+import gc
 import io
 import json
 import os
@@ -250,6 +251,13 @@ def _print_json(facts: dict[str, Any]) -> None:
     print(json.dumps(facts, indent=2, allow_nan=False))
     for warning in facts.get("warnings", ()):
         print(f"Warning: {warning}", file=sys.stderr)
+
+
+def run() -> None:
+    """The entry point. Importing numba makes so many objects that the cycle collector takes a fifth of start-up."""
+    gc.set_threshold(500_000)
+    main()
+    gc.freeze()  # spares the collection at exit
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,7 +9,8 @@ from fabricant.routing.quotient import scramble
 def binding_links(lengths: Ints, entry_link: Array, entry_weight: Floats, capacity: Floats) -> Ints:
     """Of links that the same routes cross in the same proportions, only the one that fills first.
 
-    The NICs of a server, or all links that one route has to itself, thus count once.
+    The NICs of a server, or all links that one route has to itself, thus count once. Links come in the
+    order of their first use, so that a long route walks through memory in order.
     """
     strain = entry_weight / capacity[entry_link]
     peak = np.zeros(len(capacity))
@@ -19,4 +20,7 @@ def binding_links(lengths: Ints, entry_link: Array, entry_weight: Floats, capaci
     np.add.at(digest, entry_link, scramble(route ^ (strain / peak[entry_link]).view(np.uint64)))
     used = np.flatnonzero(peak)
     tightest_first = used[np.argsort(-peak[used], kind="stable")]
-    return np.sort(tightest_first[np.unique(digest[tightest_first], return_index=True)[1]])
+    kept = tightest_first[np.unique(digest[tightest_first], return_index=True)[1]]
+    first_use = np.full(len(capacity), len(entry_link))
+    np.minimum.at(first_use, entry_link, np.arange(len(entry_link)))
+    return np.asarray(kept[np.argsort(first_use[kept])])
