@@ -67,20 +67,20 @@ def test_a_coupled_ring_is_close_to_its_step_by_step_schedule(family, server):
     fabric, builder = fabricant.load_fabric(family, gpus=48, radix=16, server=server), ScheduleBuilder()
     add_stepwise_rings(builder, fabric, range(48), 4e9, steps=94)
     assert simulate(fabric, "allreduce:size=4GB").time_s == pytest.approx(
-        simulate(fabric, builder.build()).time_s, rel=0.06
+        simulate(fabric, builder.build()).time_s, rel=0.005
     )
 
 
 @pytest.mark.parametrize("routing", [{}, {"lb": "ecmp"}, {"lb": "ecmp", "qps": 4}])
 def test_rings_that_compete_are_close_to_their_step_by_step_schedules(routing):
-    fabric, ratios = fabricant.load_fabric("fat-tree:gpus=64,radix=16,server=host,oversubscription=3"), []
+    fabric, means_s = fabricant.load_fabric("fat-tree:gpus=64,radix=16,server=host,oversubscription=3"), []
     coupled, stepwise = ScheduleBuilder(), ScheduleBuilder()
     for gpus in np.arange(64).reshape(8, 8).T:
         coupled.add(Op.ALLREDUCE, coupled.groups(gpus), 1e9)
         add_stepwise_rings(stepwise, fabric, gpus, 1e9, steps=14)
     for schedule in (coupled, stepwise):
-        ratios.append(np.mean(simulate(fabric, schedule.build(), seeds=60, **routing).seed_times_s))
-    assert ratios[0] == pytest.approx(ratios[1], rel=0.06)
+        means_s.append(np.mean(simulate(fabric, schedule.build(), seeds=60, **routing).seed_times_s))
+    assert means_s[0] == pytest.approx(means_s[1], rel=0.025)
 
 
 @pytest.mark.parametrize("family", FABRICS)
