@@ -46,7 +46,7 @@ def bisection(fabric: Fabric, throughput: Throughput | None) -> Bisection | None
 
     def cut_bytes_s(side: Bools) -> float:
         """With every switch on the side that suits it best."""
-        merged = np.concatenate([side, 2 + np.arange(vertex.max() + 1 - groups)])[ends]
+        merged = np.concatenate([side, 2 + np.arange(vertex.max() + 1 - groups)]).astype(np.int32)[ends]
         graph = csr_array((capacity, (merged.ravel(), merged[:, ::-1].ravel())), shape=(max(2, merged.max() + 1),) * 2)
         return float(maximum_flow(graph, 0, 1).flow_value * unit)
 

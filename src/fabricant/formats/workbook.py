@@ -24,7 +24,7 @@ def sheets_as_csv(path: Path) -> list[str]:
         ]
     except FastExcelError as error:
         raise InputError(f"Cannot read {path} as a workbook: {str(error).splitlines()[0]}.") from None
-    return [pl.DataFrame(sheet).write_csv(include_header=False) for sheet in sheets if sheet.width]
+    return [sheet.to_polars().write_csv(include_header=False) for sheet in sheets if sheet.width]
 
 
 def write_workbook(path: Path, sheets: Mapping[str, pl.DataFrame]) -> None:
