@@ -9,10 +9,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
 
 from fabricant.analysis.throughput import Throughput, island
-from fabricant.base.arrays import Bools
-from fabricant.fabric.builder import components
+from fabricant.base.arrays import Bools, divisors
+from fabricant.fabric.builder import joined_by
 from fabricant.fabric.graph import Fabric, Link
-from fabricant.workloads.job import divisors
 
 _MOST_ENUMERATED_DOMAINS = 10
 _LINKS_FOR_ALL_CUTS = 1_000_000  # the cuts tried, times the links in each
@@ -28,18 +27,11 @@ class Bisection(NamedTuple):
 
 def bisection(fabric: Fabric, throughput: Throughput | None) -> Bisection | None:
     """The upper bound is the thinnest cut found. The lower is what traffic that is known to fit sends over any cut."""
-    sizes = np.bincount(fabric.gpu_domain)
-    domains, cables = len(sizes), fabric.link_kind == Link.CABLE
-    if domains < 2 or not cables.any():
-        return None
-    vertex = components(fabric.nodes, fabric.link_ends[~cables])
     # Domains that share NICs go together.
-    groups, ends, rate = (
-        int(vertex[: fabric.gpus].max()) + 1,
-        vertex[fabric.link_ends[cables]],
-        fabric.link_rate_bytes_s[cables],
-    )
-    if groups < 2:
+    vertex, cables = joined_by(fabric, Link.HOST, Link.SCALE_UP), fabric.link_kind == Link.CABLE
+    held = np.bincount(vertex[: fabric.gpus])
+    groups, ends, rate = len(held), vertex[fabric.link_ends[cables]], fabric.link_rate_bytes_s[cables]
+    if groups < 2 or not cables.any():
         return None
     unit = max(rate.sum() / _FLOW_UNITS, rate.min() / max(1, int(_FLOW_UNITS * rate.min() / rate.sum())))
     capacity = np.repeat(np.round(rate / unit).astype(np.int32), 2)
@@ -49,8 +41,6 @@ def bisection(fabric: Fabric, throughput: Throughput | None) -> Bisection | None
         merged = np.concatenate([side, 2 + np.arange(vertex.max() + 1 - groups)]).astype(np.int32)[ends]
         graph = csr_array((capacity, (merged.ravel(), merged[:, ::-1].ravel())), shape=(max(2, merged.max() + 1),) * 2)
         return float(maximum_flow(graph, 0, 1).flow_value * unit)
-
-    held = np.bincount(vertex[: fabric.gpus])
 
     def smaller(side: Bools) -> int:
         return int(min(held[side].sum(), held[~side].sum()))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fabricant.base.arrays import Bools, Floats, Ints, grouped, ints
 from fabricant.base.compiled import helper, kernel
-from fabricant.fabric.builder import components
+from fabricant.fabric.builder import joined_by
 from fabricant.fabric.graph import Fabric, Link
 
 _ROUNDING = 1e-10
@@ -38,7 +38,7 @@ def allgather_bound_bytes_s(fabric: Fabric) -> float | None:
         return float(np.min(intake[proper] / (gpus - held[proper]), initial=np.inf))
 
     # Start from the cuts round a GPU or a domain, and move to a tighter one while there is any (Dinkelbach's method).
-    x = min(tightest(vertex), tightest(components(nodes, fabric.link_ends[fabric.link_kind != Link.CABLE])))
+    x = min(tightest(vertex), tightest(joined_by(fabric, Link.HOST, Link.SCALE_UP)))
     while x > 0:
         supply, inside = np.where(np.arange(nodes) < gpus, x, 0.0), np.zeros(nodes, bool)
         search = Search(inside, *np.zeros((3, nodes), np.int64))

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fabricant.analysis.weak_points import separating_vertices
-from fabricant.base.arrays import Ints, grouped, ints, labels, ragged
-from fabricant.fabric.builder import components
+from fabricant.base.arrays import Ints, firsts, grouped, ints, labels, ragged
+from fabricant.fabric.builder import components, joined_by
 from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.routing.distances import Adjacency, adjacency, waves
 from fabricant.routing.quotient import neighbourhoods, refine
@@ -35,7 +35,7 @@ class SwitchDown(NamedTuple):
 
 def _cable_graph(fabric: Fabric, via_scale_up: bool, down: Sequence[int] = ()) -> tuple[Adjacency, Ints, bool]:
     """The graph in which a GPU and its NICs are one vertex, each node's vertex, and whether all GPUs are joined."""
-    vertex = components(fabric.nodes, fabric.link_ends[fabric.link_kind == Link.HOST])
+    vertex = joined_by(fabric, Link.HOST)
     ends = fabric.link_ends[fabric.link_kind == Link.CABLE]
     ends = ends[~np.isin(ends, ints(down)).any(axis=1)] if len(down) else ends
     ends = vertex[np.concatenate([ends, _domain_pairs(fabric)]) if via_scale_up else ends]
@@ -57,7 +57,7 @@ def path_lengths(fabric: Fabric, *, via_scale_up: bool = False, down: Sequence[i
     # Twins, with the same neighbours, are two links apart and equally far from everything else, so one stands for all.
     tail, head = ragged(np.diff(graph.start))[0], ints(graph.neighbour)
     twin = labels(neighbourhoods(np.arange(graph.nodes), tail, head))
-    twin = labels(np.unique(twin, return_index=True)[1][twin])  # in the vertices' order, which keeps batches local
+    twin = labels(firsts(twin)[twin])  # in the vertices' order, which keeps batches local
     twins_weight = ints(np.bincount(twin, weight))
     among_twins = 2 * int(twins_weight @ twins_weight - weight @ weight)
     graph = adjacency(len(twins_weight), twin[tail], twin[head])

@@ -10,7 +10,7 @@ import numpy as np
 
 from fabricant.base.arrays import Floats, Ints, ints, labels, offsets, ragged
 from fabricant.base.errors import InputError
-from fabricant.fabric.builder import components
+from fabricant.fabric.builder import joined_by
 from fabricant.fabric.graph import Fabric, Link
 from fabricant.routing.kernel import ALL_QUEUE_PAIRS, Demand
 from fabricant.routing.policy import Policy
@@ -33,7 +33,7 @@ class Throughput(NamedTuple):
 
 def island(fabric: Fabric) -> Ints:
     """A label shared by the GPUs that cables join."""
-    return labels(components(fabric.nodes, fabric.link_ends[fabric.link_kind != Link.SCALE_UP])[: fabric.gpus])
+    return labels(joined_by(fabric, Link.HOST, Link.CABLE)[: fabric.gpus])
 
 
 def throughput(fabric: Fabric) -> Throughput | None:

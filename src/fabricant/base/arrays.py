@@ -57,6 +57,11 @@ def labels(*columns: Array) -> Ints:
     return label
 
 
+def firsts(key: Array) -> Ints:
+    """Where each distinct key first stands, in the keys' sorted order."""
+    return np.unique(key, return_index=True)[1]
+
+
 def grown(array: Array, size: int) -> Array:
     """The same array if it has `size` items, or else a zero-padded copy at least twice as long."""
     if len(array) >= size:
@@ -64,6 +69,11 @@ def grown(array: Array, size: int) -> Array:
     larger = np.zeros(max(size, 2 * len(array)), array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def divisors(number: int) -> list[int]:
+    small = [factor for factor in range(1, int(number**0.5) + 1) if number % factor == 0]
+    return sorted({*small, *(number // factor for factor in small)})
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

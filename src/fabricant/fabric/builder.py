@@ -25,6 +25,11 @@ def components(nodes: int, ends: Ints) -> Ints:
     return ints(connected_components(graph, directed=False)[1])
 
 
+def joined_by(fabric: Fabric, *kinds: Link) -> Ints:
+    """The components that links of these kinds make."""
+    return components(fabric.nodes, fabric.link_ends[np.isin(fabric.link_kind, kinds)])
+
+
 class FabricBuilder:
     def __init__(self, gpu_server: Ints) -> None:
         self.choices: list[str] = []

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fabricant.base.arrays import Bools, Floats, Ints, labels, rank_within
-from fabricant.fabric.catalogue import Catalogue, Part
+from fabricant.base.arrays import Bools, Floats, Ints, firsts, labels, rank_within
+from fabricant.fabric.catalogue import Catalogue, Part, PartKind
 from fabricant.fabric.graph import Fabric, Link, Node
 from fabricant.physical.floor import Floor
 from fabricant.physical.selection import on_sale, part_for
@@ -43,7 +43,7 @@ class Cabling:
         place = rank_within(bunch)
         module = labels(bunch, place // split)
         # Cages are numbered in the order of their first links, so a leaf's NICs come before its uplinks.
-        first = np.unique(module, return_index=True)[1]
+        first = firsts(module)
         order, cage = np.argsort(first), np.empty(len(first), np.int64)
         cage[order] = rank_within(node[first[order]])
         return cage[module].reshape(-1, 2), (place % split).reshape(-1, 2)
@@ -81,7 +81,7 @@ def cable(fabric: Fabric, switches: Switches, floor: Floor, rule: str) -> Cablin
     longest_cable_m = max((part.reach_m for part in catalogue.parts if part.kind in ("copper", "active")), default=0)
     near = np.flatnonzero(length_m <= (_PAPER_COPPER_M if rule == "paper" else longest_cable_m))
     kind = labels(length_m[near], *cage_rate[near].T, *split[near].T)
-    offers = [_cable_for(catalogue, cage_rate[one], split[one], length_m[one], rule) for one in near[_firsts(kind)]]
+    offers = [_cable_for(catalogue, cage_rate[one], split[one], length_m[one], rule) for one in near[firsts(kind)]]
     offer = np.array([picked.number(part) for part in offers], np.int64)[kind]
     near, offer = near[offer >= 0], offer[offer >= 0]
     bundle, longest = _breakouts(ends, rate_class, split, near, length_m[near])
@@ -109,10 +109,6 @@ def cable(fabric: Fabric, switches: Switches, floor: Floor, rule: str) -> Cablin
     return Cabling(ends, rate, length_m, assembly, split, parts, link_part, end_optic, quantities)
 
 
-def _firsts(label: Ints) -> Ints:
-    return np.unique(label, return_index=True)[1]
-
-
 def _cable_for(catalogue: Catalogue, cage_rate: Floats, split: Ints, length_m: float, rule: str) -> Part | None:
     """The copper or active cable for such a link, if there is one that costs less than optics."""
     if rule == "paper":
@@ -122,7 +118,8 @@ def _cable_for(catalogue: Catalogue, cage_rate: Floats, split: Ints, length_m: f
     optics = (
         part_for(catalogue, "optic", rate, length_m).usd / ports for rate, ports in zip(cage_rate, split, strict=True)
     )
-    offers = [on_sale(catalogue, (kind,), cage_rate.max(), length_m) for kind in ("copper", "active")]
+    kinds: tuple[PartKind, ...] = ("copper", "active")
+    offers = [on_sale(catalogue, kind, cage_rate.max(), length_m) for kind in kinds]
     best = min(filter(None, offers), key=lambda part: part.usd, default=None)
     return (
         best if best and best.usd / split.max() < sum(optics) + part_for(catalogue, "fibre", 0, length_m).usd else None
@@ -157,6 +154,6 @@ def _paper_lengths_m(fabric: Fabric, links: Ints) -> Floats:
     length_m[in_group & (fabric.link_axis[links] == 0)] = _PAPER_COPPER_M
     first = np.flatnonzero((fabric.node_kind[near] == Node.NIC) & (fabric.node_tier[far] == 1))
     server = fabric.node_server[near[first]]
-    server_switches = np.bincount(server[_firsts(labels(server, far[first]))])
+    server_switches = np.bincount(server[firsts(labels(server, far[first]))])
     length_m[first] = np.where(server_switches[server] == 1, _PAPER_COPPER_M, _PAPER_NIC_M)
     return length_m

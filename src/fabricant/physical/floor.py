@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fabricant.base.arrays import Floats, Ints, labels, rank_within
+from fabricant.base.arrays import Floats, Ints, firsts, labels, rank_within
 from fabricant.base.errors import InputError
 from fabricant.base.units import format_watts
 from fabricant.fabric.catalogue import Server
@@ -90,7 +90,7 @@ def lay_out(fabric: Fabric, site: Site, node_watts: Floats, node_units: Floats) 
 
     # A scale-up domain that fits one rack is not split.
     item = np.arange(len(watts))
-    item[box[: fabric.gpus]] = np.unique(fabric.gpu_domain, return_index=True)[1][fabric.gpu_domain]
+    item[box[: fabric.gpus]] = firsts(fabric.gpu_domain)[fabric.gpu_domain]
     item[:chassis] = box[item[:chassis]]
     whole = (np.bincount(item, watts) <= most_watts) & (np.bincount(item, units) <= site.rack_units)
     item = np.where(whole[item], item, np.arange(len(item)))

@@ -14,12 +14,12 @@ def preferred(catalogue: Catalogue, parts: Iterable[Part]) -> Part | None:
     return min(parts, key=lambda part: (part not in catalogue.quoted, part.usd), default=None)
 
 
-def on_sale(catalogue: Catalogue, kinds: tuple[PartKind, ...], rate_bytes_s: float, reach_m: float) -> Part | None:
+def on_sale(catalogue: Catalogue, kind: PartKind, rate_bytes_s: float, reach_m: float) -> Part | None:
     """A part that is fast and long enough. A faster one is taken only where none of a nearer rate will do."""
     enough = [
         part
         for part in catalogue.parts
-        if part.kind in kinds and part.rate_bytes_s >= rate_bytes_s * SLACK and part.reach_m >= reach_m
+        if part.kind == kind and part.rate_bytes_s >= rate_bytes_s * SLACK and part.reach_m >= reach_m
     ]
     nearest_bytes_s = min((part.rate_bytes_s for part in enough), default=0)
     return preferred(catalogue, (part for part in enough if part.rate_bytes_s == nearest_bytes_s or not rate_bytes_s))
@@ -27,7 +27,7 @@ def on_sale(catalogue: Catalogue, kinds: tuple[PartKind, ...], rate_bytes_s: flo
 
 def part_for(catalogue: Catalogue, kind: PartKind, rate_bytes_s: float = 0.0, reach_m: float = 0.0) -> Part:
     """A part on sale, or else one imagined from the best there is."""
-    if part := on_sale(catalogue, (kind,), rate_bytes_s, reach_m):
+    if part := on_sale(catalogue, kind, rate_bytes_s, reach_m):
         return part
     best = max(
         (part for part in catalogue.parts if part.kind == kind), key=lambda part: (part.rate_bytes_s, part.reach_m)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Ints, ceil_div, labels
+from fabricant.base.arrays import Ints, ceil_div, firsts, labels
 from fabricant.base.units import format_rate
 from fabricant.fabric.catalogue import Catalogue, Part
 from fabricant.fabric.graph import Fabric, Link, Node
@@ -66,7 +66,7 @@ def fit_switches(fabric: Fabric) -> Switches:
     node_fitting = np.full(fabric.nodes, -1)
     node_fitting[switches] = labels(fabric.node_capacity_bytes_s[switches], *counts)
     fittings = []
-    for first in np.unique(node_fitting[switches], return_index=True)[1]:
+    for first in firsts(node_fitting[switches]):
         ports = {float(one): int(count[first]) for one, count in zip(rates, counts, strict=True) if count[first]}
         fittings.append(fitting_for(fabric.catalogue, ports, float(fabric.node_capacity_bytes_s[switches[first]])))
     return Switches(fittings, node_fitting)

@@ -3,6 +3,7 @@ from itertools import product
 
 import numpy as np
 
+from fabricant.base.arrays import ceil_div
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Counts, key
 from fabricant.base.units import format_rate
@@ -52,5 +53,5 @@ def _near_cube(nodes: int) -> tuple[int, ...]:
     """The grid with the fewest empty places among those whose sides are within a factor of two of a cube's."""
     side = root(nodes, 3)
     inner = product(range((side + 1) // 2, 2 * side), repeat=2)
-    grids = [grid for b, c in inner if max(grid := (-(-nodes // (b * c)), b, c)) <= 2 * min(grid)]
+    grids = [grid for b, c in inner if max(grid := (ceil_div(nodes, b * c), b, c)) <= 2 * min(grid)]
     return min(grids, key=lambda grid: (math.prod(grid), max(grid), grid))

@@ -4,12 +4,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from fabricant.base.arrays import Ints
+from fabricant.base.arrays import Ints, divisors
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Bytes, Count, key
 from fabricant.fabric.graph import Fabric
 from fabricant.traffic.schedule import Op, ScheduleBuilder
-from fabricant.workloads.job import Job, Workload, divisors, neighbours
+from fabricant.workloads.job import Job, Workload, neighbours
 
 RING_ASSUMPTION = (
     "A ring collective has one channel for each of its GPUs in a server, and runs as one flow at the pace of its "

@@ -81,11 +81,6 @@ class Workload(Spec):
         return [self]
 
 
-def divisors(number: int) -> list[int]:
-    small = [factor for factor in range(1, int(number**0.5) + 1) if number % factor == 0]
-    return sorted({*small, *(number // factor for factor in small)})
-
-
 def neighbours(wanted: int, options: Sequence[int], name: str) -> str:
     """The options on either side of a value that will not do, as advice."""
     below, above = [option for option in options if option < wanted], [option for option in options if option > wanted]

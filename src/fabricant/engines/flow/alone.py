@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from fabricant.base.arrays import Floats, labels, offsets, ragged
 from fabricant.engines.flow.lowering import Flows
-from fabricant.fabric.builder import components
+from fabricant.fabric.builder import joined_by
 from fabricant.fabric.graph import Fabric, Link
 
 
@@ -20,9 +20,9 @@ def nic_s_per_byte(fabric: Fabric, flows: Flows, pooled: bool) -> csr_array:
     if pairs.all_pairs:
         block = labels(connection, domain[pairs.source])
         crossing = (np.diff(pairs.start)[connection] - np.bincount(block)[block]).astype(float)
-    own, goodput = fabric.link_kind == Link.HOST, fabric.cabled_bytes_s() * fabric.cable_efficiency
-    receiver = components(fabric.nodes, fabric.link_ends[own])
-    sender = components(fabric.nodes, fabric.link_ends[fabric.link_kind != Link.CABLE]) if pooled else receiver
+    goodput = fabric.cabled_bytes_s() * fabric.cable_efficiency
+    receiver = joined_by(fabric, Link.HOST)
+    sender = joined_by(fabric, Link.HOST, Link.SCALE_UP) if pooled else receiver
     column = np.concatenate([sender[pairs.source], fabric.nodes + receiver[pairs.target]])
     rate = np.concatenate([np.bincount(end, goodput, fabric.nodes) for end in (sender, receiver)])
     kept = (np.tile(crossing, 2) > 0) & (rate[column] > 0)

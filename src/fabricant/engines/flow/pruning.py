@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabricant.base.arrays import Array, Floats, Ints, ragged
+from fabricant.base.arrays import Array, Floats, Ints, firsts, ragged
 from fabricant.routing.quotient import scramble
 
 
@@ -20,7 +20,7 @@ def binding_links(lengths: Ints, entry_link: Array, entry_weight: Floats, capaci
     np.add.at(digest, entry_link, scramble(route ^ (strain / peak[entry_link]).view(np.uint64)))
     used = np.flatnonzero(peak)
     tightest_first = used[np.argsort(-peak[used], kind="stable")]
-    kept = tightest_first[np.unique(digest[tightest_first], return_index=True)[1]]
+    kept = tightest_first[firsts(digest[tightest_first])]
     first_use = np.full(len(capacity), len(entry_link))
     np.minimum.at(first_use, entry_link, np.arange(len(entry_link)))
     return np.asarray(kept[np.argsort(first_use[kept])])

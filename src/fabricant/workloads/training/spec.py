@@ -7,13 +7,13 @@ from typing import Annotated, Literal, get_args
 import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf
 
-from fabricant.base.arrays import Ints, ceil_div
+from fabricant.base.arrays import Ints, ceil_div, divisors
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Count, Counts, key
 from fabricant.base.units import counted, format_count, parse_share
 from fabricant.fabric.graph import Fabric
 from fabricant.workloads.collective import RING_ASSUMPTION
-from fabricant.workloads.job import Job, Ranks, Runnable, StepFacts, Workload, divisors, neighbours
+from fabricant.workloads.job import Job, Ranks, Runnable, StepFacts, Workload, neighbours
 from fabricant.workloads.model import Model, gpt
 from fabricant.workloads.training import costs
 from fabricant.workloads.training.plan import Order, Plan, Recompute
