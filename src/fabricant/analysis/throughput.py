@@ -12,7 +12,8 @@ from fabricant.base.arrays import Floats, Ints, ints, labels, offsets, ragged
 from fabricant.base.errors import InputError
 from fabricant.fabric.builder import joined_by
 from fabricant.fabric.graph import Fabric, Link
-from fabricant.routing.kernel import ALL_QUEUE_PAIRS, Demand
+from fabricant.routing.kernel import Demand
+from fabricant.routing.pairing import ALL_QUEUE_PAIRS
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router, Routes
 from fabricant.routing.tables import port_switches

@@ -23,6 +23,7 @@ Ratio = Annotated[float, BeforeValidator(units.parse_ratio), Field(ge=1, le=1000
 Watts = Annotated[float, BeforeValidator(units.parse_watts), Field(ge=0, le=1e12)]
 Amount = Annotated[float, Field(ge=0, le=1e12)]
 Share = Annotated[float, BeforeValidator(units.parse_share), Field(ge=1e-6, le=1)]
+Fraction = Annotated[float, BeforeValidator(units.parse_share), Field(ge=0, le=1)]
 
 
 def key(default: Any, meaning: str) -> Any:

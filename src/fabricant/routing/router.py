@@ -9,12 +9,17 @@ from fabricant.base.arrays import Array, Floats, Ints, grown, ints, records
 from fabricant.base.errors import InputError
 from fabricant.base.progress import Progress, silent
 from fabricant.fabric.graph import Fabric
-from fabricant.routing import kernel
+from fabricant.routing import kernel, pairing
+from fabricant.routing.forwarding import forwarding
+from fabricant.routing.hashing import digests
+from fabricant.routing.hops import Hops
 from fabricant.routing.kernel import Demand
+from fabricant.routing.methods import Steering
 from fabricant.routing.policy import Policy
 from fabricant.routing.tables import MOST_PORTS, routing_tables
 
 MOST_ENTRIES = 200_000_000
+MOST_STRANDS = 20_000_000
 _PAIRS_BETWEEN_PAUSES = 500_000
 
 
@@ -30,6 +35,7 @@ class Routes:
     relayed: bool  # whether any pair uses PXN
     mean_latency_s: Floats
     max_latency_s: Floats
+    strands: Any  # kernel.LISTED records, if they were asked for
 
 
 class Router:
@@ -50,15 +56,30 @@ class Router:
         loads = np.bincount(entry_arc, entry_bytes, len(self.tables.stand_in)).astype(float)
         return loads if policy.hashed else loads[self.tables.stand_in]
 
-    def route(self, demand: Demand, policy: Policy, progress: Progress = silent) -> Routes:
-        settings = kernel.Settings(policy.hashed, policy.qps or 0, policy.seed, policy.pxn, policy.same_hash)
+    def forwarding(self, policy: Policy) -> Hops:
+        return forwarding(self.fabric, self.tables, policy)
+
+    def route(
+        self,
+        demand: Demand,
+        policy: Policy,
+        progress: Progress = silent,
+        *,
+        listing: bool = False,
+        numbers: Array | None = None,
+    ) -> Routes:
+        """With `listing` the strands are kept. `numbers` gives each of those its path, under Rule.NUMBER."""
+        tables, valiant = self.tables, policy.method.steering == Steering.VALIANT
+        hashes = digests(policy.hash, 1 << len(tables.ports).bit_length())
+        settings = pairing.Settings(policy.hashed, policy.qps or 0, policy.seed, policy.pxn, valiant, hashes)
         # One layout for every array, so that the kernel compiles once.
         demand = Demand._make([*(np.array(column, np.int64) for column in demand[:-1]), demand.all_pairs])
-        work, routes = self._workspace(), records(len(demand.connection), kernel.ROUTE)
+        work = self._workspace(self._most_strands(demand, policy) if listing else 0, numbers)
+        hops, matcher, routes = self.forwarding(policy), _pairing(), records(len(demand.connection), kernel.ROUTE)
         cursor = work.cursor[0]
         arc, load = np.zeros(4 * len(routes), np.uint32), np.zeros(4 * len(routes))
         while status := kernel.route_pairs(
-            self.tables, work, settings, demand, routes, arc, load, _PAIRS_BETWEEN_PAUSES
+            tables, hops, matcher, work, settings, demand, routes, arc, load, _PAIRS_BETWEEN_PAUSES
         ):
             if status == kernel.CUT_OFF:
                 raise self._cut_off(int(cursor["bad_source"]), int(cursor["bad_target"]), policy)
@@ -72,6 +93,8 @@ class Router:
                 arc, load = grown(arc, needed), grown(load, needed)
             else:
                 progress("Routing", (demand.start[cursor["route"]] + cursor["pair"]) / len(demand.source))
+        if listing and cursor["strands"] > len(work.listed):
+            raise _too_many(int(cursor["strands"]))
         return Routes(
             lengths=np.diff(routes["end"], prepend=0),
             entry_arc=arc[: cursor["entries"]],
@@ -81,28 +104,30 @@ class Router:
             relayed=bool(routes["relayed"].any()),
             mean_latency_s=routes["latency_sum_s"] / np.maximum(1, routes["pairs"]),
             max_latency_s=np.array(routes["latency_max_s"]),
+            strands=work.listed[: cursor["strands"]],
         )
 
-    def _workspace(self) -> kernel.Workspace:
-        arcs, colours, side = len(self.tables.arc_head), len(self.tables.bundle_start) - 1, MOST_PORTS + 1
-        next_hops: Any = records(kernel.WAYS * colours, kernel.NEXT_HOPS).reshape(kernel.WAYS, colours)
-        next_hops["target"] = -1
-        matchings = records(3, kernel.MATCHING)
-        matchings["sources"] = -1
+    def _most_strands(self, demand: Demand, policy: Policy) -> int:
+        """A bound. The list's pages take memory only as they are written."""
+        sizes, ports = np.diff(demand.start), np.diff(self.tables.port_start).reshape(2, -1).max(axis=1)
+        pairs = sizes**2 if demand.all_pairs else sizes
+        queue_pairs = np.where(demand.queue_pair == pairing.ALL_QUEUE_PAIRS, policy.hashed * (policy.qps or 0), 0)
+        if (least := int(pairs @ np.maximum(1, queue_pairs))) > MOST_STRANDS:
+            raise _too_many(least)
+        return int(pairs @ (queue_pairs + 2 * ports.sum() + ports @ ports))
+
+    def _workspace(self, strands: int, numbers: Array | None) -> kernel.Workspace:
+        arcs, colours, legs = len(self.tables.ahead), len(self.tables.bundle_start) - 1, 2 * len(self.tables.ports)
         return kernel.Workspace(
             cursor=records(1, kernel.CURSOR),
             load=np.zeros(arcs),
             touched=np.zeros(arcs, np.int64),
-            matchings=matchings,
-            lanes=records(3 * MOST_PORTS**2, kernel.LANE).reshape(3, -1),
-            problem=np.zeros((3, side, side)),
-            sent=np.zeros((side, side)),
-            reach=np.zeros((2, side)),
-            via=np.zeros((2, side), np.int64),
-            next_hops=next_hops,
-            next_bundles=np.zeros((kernel.WAYS, len(self.tables.bundles)), np.uint32),
             wave=records(colours, kernel.WAVE),
             wave_order=np.zeros(colours, np.int64),
+            detoured=np.zeros(legs),
+            detoured_order=np.zeros(legs, np.int64),
+            numbers=np.zeros(0, np.uint64) if numbers is None else numbers,
+            listed=records(min(strands, MOST_STRANDS), kernel.LISTED),
         )
 
     def _cut_off(self, source: int, target: int, policy: Policy) -> InputError:
@@ -120,3 +145,24 @@ class Router:
         return InputError(
             f"{fabric.node_name(target)} is cut off from {fabric.node_name(source)} in {fabric.name}: {cause}."
         )
+
+
+def _pairing() -> pairing.Pairing:
+    side, matchings = MOST_PORTS + 1, records(3, pairing.MATCHING)
+    matchings["sources"] = -1
+    return pairing.Pairing(
+        matchings=matchings,
+        lanes=records(3 * MOST_PORTS**2, pairing.LANE).reshape(3, -1),
+        problem=np.zeros((3, side, side)),
+        sent=np.zeros((side, side)),
+        reach=np.zeros((2, side)),
+        via=np.zeros((2, side), np.int64),
+        strands=records(2 * MOST_PORTS**2, pairing.STRAND),
+    )
+
+
+def _too_many(strands: int) -> InputError:
+    return InputError(
+        f"This traffic has {strands:,} connections to follow one by one, and the limit is {MOST_STRANDS:,}. "
+        "Use fewer ranks or queue pairs, or the flow engine with a method other than te."
+    )

@@ -17,6 +17,7 @@ from fabricant.routing.quotient import neighbourhoods, refine
 
 MOST_PORTS = 64
 MOST_DISTANCES = 2 * 10**9
+SCALE_UP_ROW, NO_ROW = -1, -2
 
 
 class Tables(NamedTuple):
@@ -26,20 +27,21 @@ class Tables(NamedTuple):
     gpu_slot: Ints  # the GPU's place in its domain
     domain_start: Ints
     domain_gpus: Ints
-    node_colour: Ints  # -1 for a node that does not forward
-    node_first_arc: Ints
-    arcs: Ints  # each forwarding node's arcs, bundle after bundle
-    arc_head: Ints
+    ahead: Any  # by arc: the node that it leads to
+    arcs: Array  # each forwarding node's arcs, bundle after bundle
+    link_latency_s: Floats
     bundle_start: Ints  # by colour
     bundles: Any
-    distance_row: Ints  # by colour
-    distance: Array  # from a switch that has receivers on it to any colour
+    distance: Array  # [row, colour], with a row for each switch that has receivers on it
+    row_colour: Ints
     stand_in: Ints  # for each arc, the one that stands for its bundle
 
 
-_PORT = "arc:i8 node:i8 colour:i8 rate:f8 latency_s:f8"
-# `fan` of the bundle's `width` arcs leave each switch, from place `skip` in that switch's list.
-_BUNDLE = "to:i4 fan:i4 skip:i4 width:i4 arc:i8 latency_s:f8"
+_PORT = "arc:i8 gpu:i4 node:i4 colour:i4 row:i4 rate:f8 latency_s:f8"
+_AHEAD = "node:u4 colour:u4 row:i4 first_arc:u4"
+# `fan` of the bundle's `width` arcs leave each switch, from place `skip` in that switch's list. `bytes_s` is the
+# rate of them all, and `joint_bytes_s` that of all bundles between the same two colours.
+_BUNDLE = "to:u4 fan:i4 skip:i4 width:i4 arc:u4 axis:i4 latency_s:f8 bytes_s:f4 joint_bytes_s:f4"
 
 
 def routing_tables(fabric: Fabric, receivers: Ints | None = None) -> Tables:
@@ -61,8 +63,8 @@ def routing_tables(fabric: Fabric, receivers: Ints | None = None) -> Tables:
     colour[forwarders] = refine(seed, place[tail[arcs]], place[head[arcs]], arc_class)
     colours = int(colour.max()) + 1
     heard = access if receivers is None else np.unique(head[port_arcs[np.isin(owner, receivers)]])
-    distance_row = np.full(colours, -1)
-    distance_row[colour[heard]] = np.arange(len(heard))
+    row = np.where(fabric.node_kind == Node.SCALE_UP, SCALE_UP_ROW, NO_ROW)
+    row[heard] = np.arange(len(heard))
     if len(heard) * colours > MOST_DISTANCES:
         raise InputError(
             f"Routing between {len(access):,} switches with GPUs on them needs more than {MOST_DISTANCES:,} "
@@ -80,25 +82,30 @@ def routing_tables(fabric: Fabric, receivers: Ints | None = None) -> Tables:
     bundles["to"], bundles["arc"], bundles["width"] = colour[head[leader]], leader, size
     bundles["fan"] = size // np.bincount(colour[forwarders])[source]
     bundles["skip"], bundles["latency_s"] = first - node_first_arc[tail[leader]], fabric.link_latency_s[leader // 2]
+    bundles["axis"], bundles["bytes_s"] = fabric.link_axis[leader // 2], size * fabric.link_rate_bytes_s[leader // 2]
+    joint = labels(source, bundles["to"])
+    bundles["joint_bytes_s"] = np.bincount(joint, bundles["bytes_s"])[joint]
+    nodes = records(fabric.nodes, _AHEAD)
+    nodes["node"], nodes["colour"], nodes["row"] = np.arange(fabric.nodes), colour, row
+    nodes["first_arc"] = node_first_arc
     stand_in = np.arange(len(tail))
     stand_in[arcs] = leader[bundle]
 
     domain_start, domain_gpus = grouped(fabric.gpu_domain, int(fabric.gpu_domain.max()) + 1)
     return Tables(
         port_start=port_start,
-        ports=_ports(fabric, port_arcs[order], colour),
+        ports=_ports(fabric, port_arcs[order], owner[order], nodes[head[port_arcs[order]]]),
         gpu_domain=fabric.gpu_domain.copy(),
         gpu_slot=rank_within(fabric.gpu_domain),
         domain_start=domain_start,
         domain_gpus=domain_gpus,
-        node_colour=colour,
-        node_first_arc=node_first_arc,
-        arcs=arcs,
-        arc_head=head.copy(),
+        ahead=nodes[head],
+        arcs=arcs.astype(np.uint32),
+        link_latency_s=fabric.link_latency_s.copy(),
         bundle_start=np.searchsorted(source, np.arange(colours + 1)),
         bundles=bundles,
         distance=distance_table(adjacency(colours, source, ints(bundles["to"])), colour[heard]),
-        distance_row=distance_row,
+        row_colour=colour[heard],
         stand_in=stand_in,
     )
 
@@ -134,9 +141,10 @@ def _port_arcs(fabric: Fabric) -> tuple[Ints, Ints]:
     )
 
 
-def _ports(fabric: Fabric, arcs: Ints, colour: Ints) -> Any:
+def _ports(fabric: Fabric, arcs: Ints, owner: Ints, switches: Any) -> Any:
     ports = records(len(arcs), _PORT)
-    rate: Floats = fabric.link_rate_bytes_s[arcs // 2]
-    ports["arc"], ports["node"], ports["colour"] = arcs, fabric.arc_head[arcs], colour[fabric.arc_head[arcs]]
-    ports["rate"], ports["latency_s"] = rate, fabric.link_latency_s[arcs // 2]
+    ports["arc"], ports["gpu"] = arcs, owner
+    for name in ("node", "colour", "row"):
+        ports[name] = switches[name]
+    ports["rate"], ports["latency_s"] = fabric.link_rate_bytes_s[arcs // 2], fabric.link_latency_s[arcs // 2]
     return ports

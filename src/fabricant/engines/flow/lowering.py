@@ -12,7 +12,8 @@ import numpy as np
 from fabricant.base.arrays import Floats, Ints, offsets, ragged
 from fabricant.base.errors import InputError
 from fabricant.base.progress import Progress
-from fabricant.routing.kernel import ALL_QUEUE_PAIRS, Demand
+from fabricant.routing.kernel import Demand
+from fabricant.routing.pairing import ALL_QUEUE_PAIRS
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router, Routes
 from fabricant.traffic.collectives import ALGORITHMS, Algorithm, Pairs, partners
