@@ -7,11 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fabricant.analysis.deadlock import DeadlockCheck as DeadlockCheck
     from fabricant.analysis.description import Description as Description
     from fabricant.analysis.result import Result as Result
+    from fabricant.analysis.result import Stalled as Stalled
     from fabricant.api.calls import compare as compare
+    from fabricant.api.calls import deadlock as deadlock
     from fabricant.api.calls import describe as describe
     from fabricant.api.calls import designs as designs
+    from fabricant.api.calls import explain as explain
     from fabricant.api.calls import export as export
     from fabricant.api.calls import grow as grow
     from fabricant.api.calls import model as model
@@ -22,28 +26,36 @@ if TYPE_CHECKING:
     from fabricant.engines.flow.simulator import FlowSimulator as FlowSimulator
     from fabricant.fabric.graph import Fabric as Fabric
     from fabricant.planning.comparison import Comparison as Comparison
+    from fabricant.planning.remedies import Explanation as Explanation
     from fabricant.report.charts import cost_figure as cost_figure
     from fabricant.report.charts import time_figure as time_figure
     from fabricant.report.drawing import draw as draw
     from fabricant.report.drawing import draw_floor as draw_floor
     from fabricant.report.page import write_report as write_report
+    from fabricant.report.run_charts import flow_figures as flow_figures
+    from fabricant.report.run_charts import link_figures as link_figures
+    from fabricant.report.trace import write_trace as write_trace
     from fabricant.traffic.schedule import Op as Op
     from fabricant.traffic.schedule import Schedule as Schedule
     from fabricant.traffic.schedule import ScheduleBuilder as ScheduleBuilder
 
 _HOMES = {
+    "analysis.deadlock": ["DeadlockCheck"],
     "analysis.description": ["Description"],
-    "analysis.result": ["Result"],
-    "api.calls": ["compare", "describe", "designs", "export", "grow", "model", "simulate"],
+    "analysis.result": ["Result", "Stalled"],
+    "api.calls": ["compare", "deadlock", "describe", "designs", "explain", "export", "grow", "model", "simulate"],
     "api.listing": ["listing"],
     "api.loading": ["load_fabric"],
     "base.errors": ["InputError"],
     "engines.flow.simulator": ["FlowSimulator"],
     "fabric.graph": ["Fabric"],
     "planning.comparison": ["Comparison"],
+    "planning.remedies": ["Explanation"],
     "report.charts": ["cost_figure", "time_figure"],
     "report.drawing": ["draw", "draw_floor"],
     "report.page": ["write_report"],
+    "report.run_charts": ["flow_figures", "link_figures"],
+    "report.trace": ["write_trace"],
     "traffic.schedule": ["Op", "Schedule", "ScheduleBuilder"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabricant.base.arrays import Ints, ints
-from fabricant.base.units import format_seconds
+from fabricant.base.units import format_seconds, listed
 from fabricant.engines.run import Run
+from fabricant.engines.transport import Transport
 from fabricant.fabric.graph import Fabric, Node
 from fabricant.traffic.schedule import Op, Schedule
 from fabricant.traffic.timing import makespans_s
@@ -45,8 +46,40 @@ def bound_s(schedule: Schedule, run: Run) -> float:
     return min(run.time_s, float(max(schedule.start_s.min() + run.busiest_port_s, chain_s)))
 
 
-def critical_path(run: Run) -> Ints:
-    path = [int(np.argmax(run.finish_s))]
+def transfer_name(fabric: Fabric, schedule: Schedule, operation: int) -> str:
+    gpus = schedule.members(schedule.group[[operation]])[1]
+    if schedule.kind[operation] == Op.SEND:
+        return " → ".join(map(fabric.node_name, gpus))
+    return f"the {Op(schedule.kind[operation]).name.lower()} of {fabric.node_name(gpus[0])} and {len(gpus) - 1:,} more"
+
+
+def why_stopped(fabric: Fabric, schedule: Schedule, run: Run, transport: Transport) -> str:
+    assert run.packets
+    packets, when, transfers = run.packets, format_seconds(run.time_s), schedule.kind != Op.COMPUTE
+    left = (
+        f"{np.count_nonzero(transfers & ~packets.finished):,} of {np.count_nonzero(transfers):,} transfers unfinished"
+    )
+    if packets.stop in ("limit", "interrupt"):
+        why = "reached its limit" if packets.stop == "limit" else "was interrupted"
+        return f"The run {why} at {when} with {left}, so that is not its finishing time."
+    stuck = packets.stuck_operations
+    flows = listed([transfer_name(fabric, schedule, operation) for operation in stuck[:4]], len(stuck))
+    links = listed([fabric.arc_name(arc) for arc in packets.stuck_arcs[:12]], len(packets.stuck_arcs))
+    if packets.stop == "deadlock":
+        remedy = "Leave out 'lanes', to get as many" if transport.lanes else "Try --lb dmodk, or as many lanes"
+        return (
+            f"Deadlock at {when}, with {left}. These links each wait for the next one's buffer: {links}. They hold "
+            f"packets of {flows}. {remedy} as the routes need."
+        )
+    return (
+        f"Livelock: nothing has got through since {when}, with {left}, among them {flows}."
+        + f" Most packets are lost at {links}." * bool(links)
+        + " Try larger buffers, or a transport with congestion control."
+    )
+
+
+def critical_path(run: Run, last: int | None = None) -> Ints:
+    path = [int(np.argmax(run.finish_s)) if last is None else last]
     while (cause := int(run.cause[path[-1]])) >= 0:
         path.append(cause)
     return ints(path)

@@ -1,18 +1,20 @@
 """One simulation, and what it shows."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fabricant.analysis import explanation
+from fabricant.analysis import explanation, outputs
 from fabricant.analysis.tabular import Tabular
 from fabricant.base.arrays import Floats, offsets
+from fabricant.base.errors import InputError
+from fabricant.base.parallel import in_parallel
 from fabricant.base.progress import Progress, silent
-from fabricant.engines.flow.engine import run_flows
+from fabricant.engines.engine import Engine
 from fabricant.engines.run import Run
 from fabricant.fabric.graph import Fabric
 from fabricant.routing.policy import Policy
@@ -20,6 +22,14 @@ from fabricant.routing.router import Router
 from fabricant.traffic.schedule import Op, Schedule, side_by_side
 from fabricant.workloads.job import Job, Runnable, StepFacts
 from fabricant.workloads.placement import Placement, place
+
+
+class Stalled(InputError):
+    """A deadlock or a livelock. `result` is the run up to there."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__(result.bottleneck)
+        self.result = result
 
 
 @dataclass(frozen=True)
@@ -30,32 +40,61 @@ class Traffic:
     jobs: Sequence[Job]
     schedule: Schedule
     placement_note: str
+    engine: Engine = field(default_factory=Engine)
 
     @classmethod
-    def of(cls, router: Router, workloads: Sequence[Runnable], placement: Placement, seed: int) -> "Traffic":
+    def of(
+        cls,
+        router: Router,
+        workloads: Sequence[Runnable],
+        placement: Placement,
+        seed: int,
+        engine: Engine | None = None,
+    ) -> "Traffic":
         jobs, note = place(router.fabric, workloads, placement, seed)
-        return cls(router, jobs, side_by_side([job.schedule for job in jobs]), note)
+        return cls(router, jobs, side_by_side([job.schedule for job in jobs]), note, engine or Engine())
 
     def run(self, policy: Policy, progress: Progress = silent) -> "Result":
-        run = run_flows(self.router, self.schedule, policy, progress)
-        return Result(self, policy, run, (run.time_s,))
+        run = self.engine.run(self.router, self.schedule, policy, progress)
+        result = Result(self, policy, run, (run.time_s,))
+        if run.stop in ("deadlock", "livelock"):
+            raise Stalled(result)
+        return result
 
     def run_seeds(self, policy: Policy, seeds: int, progress: Progress = silent) -> "Result":
-        """The run at the policy's seed, with the times of this same traffic under that and the following hash seeds."""
-        result = self.run(policy, progress)
-        others = (self.run(policy.with_seed(policy.seed + step), progress).time_s for step in range(1, seeds))
-        return replace(result, seed_times_s=(result.time_s, *others))
+        """The run at the policy's seed, with the times of this same traffic under that and the following seeds."""
+        quiet = replace(self, engine=replace(self.engine, telemetry=False))
+
+        def time_s(seed: int, progress: Progress) -> float:
+            return quiet.run(policy.with_seed(seed), progress).time_s
+
+        others = (partial(time_s, policy.seed + step) for step in range(1, seeds))
+        found: list[Any] = in_parallel([partial(self.run, policy), *others], "Simulating", progress, keep_first=True)
+        result: Result = found[0]
+        return replace(result, seed_times_s=(result.time_s, *found[1:]))
 
 
 @dataclass(frozen=True, repr=False)
 class Result(Tabular):
+    """Of a run that stopped early, `time_s` is the time reached, and figures that need the whole run are None."""
+
     traffic: Traffic
     policy: Policy
     run: Run
     seed_times_s: tuple[float, ...]
 
     def __repr__(self) -> str:
-        return f"<Result on {self.fabric.name}: time_s={self.time_s:.6g}>"
+        return f"<Result on {self.fabric.name}: time_s={self.time_s:.6g}{', not complete' * (not self.complete)}>"
+
+    @property
+    def complete(self) -> bool:
+        return not self.run.stop
+
+    def whole(self) -> "Result":
+        """For work that has no use for part of a run: it passes Ctrl-C on."""
+        if self.run.stop == "interrupt":
+            raise KeyboardInterrupt
+        return self
 
     @property
     def fabric(self) -> Fabric:
@@ -72,6 +111,8 @@ class Result(Tabular):
 
     @property
     def fabric_bytes(self) -> float:
+        if self.run.packets and not self.complete:
+            return float(self.run.packets.delivered_bytes.sum())
         return float(np.round(self.run.fabric_bytes.sum()))
 
     @property
@@ -82,14 +123,16 @@ class Result(Tabular):
     def busbw_gbytes_s(self) -> float | None:
         """Of a lone collective."""
         job, *others = self.traffic.jobs
-        if others or job.bus_bytes is None:
+        if others or job.bus_bytes is None or not self.complete:
             return None
         return job.bus_bytes / self.time_s / 1e9 if self.time_s else 0.0
 
     @cached_property
-    def fct_s(self) -> dict[str, float]:
-        """Completion times of the transfers, with a collective counted as one."""
-        times_s: Floats = self.run.duration_s[self.traffic.schedule.kind != Op.COMPUTE]
+    def fct_s(self) -> dict[str, float] | None:
+        """Completion times of the transfers that finished, with a collective counted as one."""
+        times_s: Floats = self.run.duration_s[(self.traffic.schedule.kind != Op.COMPUTE) & self.run.finished]
+        if not len(times_s) and not self.complete:
+            return None
         times_s = times_s if len(times_s) else np.zeros(1)
         p50, p99, longest = np.quantile(times_s, [0.5, 0.99, 1]).tolist()
         return {"mean": float(times_s.mean()), "p50": p50, "p99": p99, "max": longest}
@@ -98,7 +141,7 @@ class Result(Tabular):
     def step(self) -> StepFacts | None:
         """Of a lone training job."""
         job, *others = self.traffic.jobs
-        return None if others else job.step
+        return None if others or not self.complete else job.step
 
     @cached_property
     def breakdown(self) -> explanation.Breakdown | None:
@@ -113,16 +156,19 @@ class Result(Tabular):
         return self.step.tokens / self.time_s if self.step else None
 
     @cached_property
-    def bound_s(self) -> float:
-        return explanation.bound_s(self.traffic.schedule, self.run)
+    def bound_s(self) -> float | None:
+        return explanation.bound_s(self.traffic.schedule, self.run) if self.complete else None
 
     @cached_property
     def bottleneck(self) -> str:
+        if not self.complete:
+            return explanation.why_stopped(self.fabric, self.traffic.schedule, self.run, self.traffic.engine.transport)
         return explanation.bottleneck(self.fabric, self.traffic.schedule, self.run, self.breakdown)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(warning for job in self.traffic.jobs for warning in job.warnings)
+        of_jobs = (warning for job in self.traffic.jobs for warning in job.warnings)
+        return (*([] if self.complete else [self.bottleneck]), *of_jobs, *self.run.warnings)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -130,39 +176,52 @@ class Result(Tabular):
         notes += [*filter(None, [self.traffic.placement_note]), self.policy.describe()]
         if len(np.unique(self.fabric.gpu_domain)) < self.fabric.gpus:
             notes.append(self.policy.describe_pxn())
-        notes.append("Flows share links by max-min fairness, with no queues, loss or congestion control.")
-        return tuple(dict.fromkeys(notes))
+        return tuple(dict.fromkeys([*notes, *self.run.assumptions]))
+
+    @property
+    def packets(self) -> dict[str, float] | None:
+        """Totals from the packet engine."""
+        if not (packets := self.run.packets):
+            return None
+        counts = ("marks", "trims", "drops", "resent", "reordered", "timeouts", "detours")
+        return {name: int(getattr(packets, name).sum()) for name in counts} | {
+            "paused_s": float(packets.paused_s.sum()),
+            "peak_queue_bytes": round(
+                packets.peak_queue_bytes[self.fabric.node_forwards[self.fabric.arc_tail]].max(initial=0)
+            ),
+            "unfinished": int(np.count_nonzero(~packets.finished & (self.traffic.schedule.kind != Op.COMPUTE))),
+        }
 
     def flows(self) -> pl.DataFrame:
         """Every transfer in input order. A collective has no `src` or `dst`."""
-        schedule, run = self.traffic.schedule, self.run
-        chosen = np.flatnonzero(schedule.kind != Op.COMPUTE)
-        first = schedule.group_start[schedule.group[chosen]]
-        names = pl.Series([self.fabric.node_name(gpu) for gpu in range(self.fabric.gpus)])
-        others = np.flatnonzero(schedule.kind[chosen] != Op.SEND)
-        source, target = (
-            names.gather(schedule.group_gpus.take(first + place, mode="clip")).scatter(others, None) for place in (0, 1)
+        return outputs.flow_table(self.fabric, self.traffic.schedule, self.run)
+
+    def links(self) -> pl.DataFrame:
+        """Each direction of each link that carried traffic, busiest first."""
+        return outputs.link_table(self.fabric, self.run)
+
+    def telemetry(self) -> pl.DataFrame:
+        """Each direction of each link in each interval in which it was not idle."""
+        return outputs.telemetry_table(self.fabric, self.run)
+
+    def paths(self) -> pl.DataFrame:
+        """The switches that each connection crosses, for methods that fix them."""
+        return outputs.path_table(
+            self.traffic.router, self.traffic.schedule, self.traffic.engine.transport.completed(self.policy)
         )
-        columns = {
-            "src": source,
-            "dst": target,
-            "bytes": (schedule.size_bytes * schedule.repeats)[chosen],
-            "start_s": run.start_s[chosen],
-            "finish_s": run.finish_s[chosen],
-            "fct_s": run.duration_s[chosen],
-            "operation": pl.Series([kind.name.lower() for kind in Op]).gather(schedule.kind[chosen]),
-        }
-        return pl.DataFrame(columns)
 
     def table(self) -> pl.DataFrame:
         row = self._pick("time_s bound_s fabric_bytes busbw_gbytes_s mfu tokens_s")
-        row |= asdict(self.breakdown) if self.breakdown else {f"fct_{name}_s": s for name, s in self.fct_s.items()}
+        times_s = {f"fct_{name}_s": time_s for name, time_s in (self.fct_s or {}).items()}
+        row |= (asdict(self.breakdown) if self.breakdown else times_s) | {"stopped": self.run.stop}
         return pl.DataFrame([{"fabric": self.fabric.name} | {name: v for name, v in row.items() if v is not None}])
 
     def to_dict(self) -> dict[str, Any]:
         keys = "time_s fabric_bytes busbw_gbytes_s fct_s engine_cpu_s bound_s bottleneck seed_times_s workload_times_s"
-        facts = {"fabric": self.fabric.name, **self._pick(keys), **self.policy.model_dump()}
+        engine = self.traffic.engine
+        facts = {"fabric": self.fabric.name, **self._pick(keys), **self.policy.common()}
+        facts |= {"engine": engine.name, "transport": engine.transport.preset, "stopped": self.run.stop}
         if self.step and self.breakdown:
             memory = {name: getattr(self.step, name) for name in ("memory_bytes", "fits_memory")}
             facts |= {"breakdown": asdict(self.breakdown), **self._pick("mfu tokens_s"), **memory}
-        return facts | self._pick("warnings assumptions")
+        return facts | self._pick("complete packets warnings assumptions")

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict, Unpack, get_args
+from typing import Literal, Unpack, get_args
 
+from fabricant.analysis.deadlock import DeadlockCheck
 from fabricant.analysis.description import Description, describe_fabric
 from fabricant.analysis.result import Result, Traffic
 from fabricant.api.loading import (
@@ -21,6 +22,7 @@ from fabricant.api.loading import (
     load_site,
     load_workload,
 )
+from fabricant.api.simulation import Simulation, engine_of, policies_of, policy_of
 from fabricant.base.errors import InputError, unknown
 from fabricant.base.progress import Progress, silent
 from fabricant.base.specs import split_spec
@@ -30,33 +32,26 @@ from fabricant.formats.text import check_writable
 from fabricant.formats.workbook import is_workbook, write_workbook
 from fabricant.physical.build import Build, build_on
 from fabricant.physical.sheets import SHEETS
-from fabricant.planning.comparison import HASH_SEEDS, Candidate, Comparison, evaluate_all
+from fabricant.planning.comparison import HASH_SEEDS, Comparison, evaluate_all
 from fabricant.planning.growth import Growth, growth
+from fabricant.planning.remedies import Explanation, Trial, explain_run
 from fabricant.planning.sparse_designs import SparseDesigns, sparse_designs
+from fabricant.routing.lanes import assign_lanes
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router
 from fabricant.topologies import FAMILIES, LARGER_FORMS, USUAL_CANDIDATES
 from fabricant.topologies.bst import BalancedSparseTree
 from fabricant.traffic.schedule import Schedule
+from fabricant.workloads.job import Runnable
 from fabricant.workloads.model import Model
 from fabricant.workloads.placement import Placement
 
-Engine = Literal["flow"]
 Format = Literal["parts", "cables", "racks", "xlsx"]
 
 # Beyond this, a hashed run is too slow to repeat unasked.
 _REPEATED_UP_TO_GPUS, _REPEATED_UP_TO_OPERATIONS = 4096, 100_000
+_REPEATED_UP_TO_PACKET_BYTES = 4e9
 _MOST_SEEDS = 100_000
-
-
-class Routing(TypedDict):
-    """The keywords that choose paths. See `Policy`."""
-
-    lb: NotRequired[Literal["spray", "ecmp"]]
-    qps: NotRequired[int | None]
-    seed: NotRequired[int]
-    pxn: NotRequired[bool]
-    same_hash: NotRequired[bool]
 
 
 def describe(fabric: FabricLike, *, site: SiteLike = None, catalogue: CatalogueLike = None) -> Description:
@@ -106,27 +101,60 @@ def model(name: Name) -> Model:
 def simulate(
     fabric: FabricLike,
     *workloads: WorkloadLike,
-    engine: Engine = "flow",
     placement: Placement = "contiguous",
     seeds: int | None = None,
+    until: str | float | None = None,
+    telemetry: bool = False,
     catalogue: CatalogueLike = None,
     progress: Progress = silent,
-    **routing: Unpack[Routing],
+    **options: Unpack[Simulation],
 ) -> Result:
     """Run workloads together on a fabric.
 
-    A hashed run is repeated under `seeds` hash seeds to show its spread: by default three, or one if it is large.
+    A run that depends on chance is repeated under `seeds` seeds to show its spread: by default three if it is hashed
+    and small. The packet engine stops at the simulated time `until`, or at Ctrl-C, with the result so far.
     """
-    policy = _policy(engine, routing)
-    if not workloads:
-        raise InputError("simulate needs a workload, such as allreduce:size=1GiB.")
     if seeds is not None and not 1 <= seeds <= _MOST_SEEDS:
         raise InputError(f"seeds must be from 1 to {_MOST_SEEDS:,}, not {seeds}.")
-    built = load_fabric(fabric, catalogue)
-    loaded = [load_workload(workload, built) for workload in workloads]
-    traffic = Traffic.of(Router(built), loaded, placement, policy.seed)
+    built, loaded = _load("simulate", fabric, workloads, catalogue)
+    engine = engine_of(options, [built], loaded, until, telemetry)
+    policy = policy_of(options, engine)
+    traffic = Traffic.of(Router(built), loaded, placement, policy.seed, engine)
     small = built.gpus <= _REPEATED_UP_TO_GPUS and len(traffic.schedule) <= _REPEATED_UP_TO_OPERATIONS
-    return traffic.run_seeds(policy, (seeds or (HASH_SEEDS if small else 1)) if policy.hashed else 1, progress)
+    if engine.name == "packet":
+        small &= until is None and traffic.schedule.sent_bytes() <= _REPEATED_UP_TO_PACKET_BYTES
+    elif not policy.drawn:
+        seeds = 1
+    return traffic.run_seeds(policy, seeds or (HASH_SEEDS if small and policy.drawn else 1), progress)
+
+
+def explain(
+    fabric: FabricLike,
+    *workloads: WorkloadLike,
+    placement: Placement = "contiguous",
+    catalogue: CatalogueLike = None,
+    progress: Progress = silent,
+    **options: Unpack[Simulation],
+) -> Explanation:
+    """Why workloads are slow on a fabric, and what each remedy gains when it is run."""
+    built, loaded = _load("explain", fabric, workloads, catalogue)
+    engine = engine_of(options, [built], loaded, telemetry=options.get("engine") == "packet")
+    return explain_run(Trial(Router(built), tuple(loaded), placement, engine, policy_of(options, engine)), progress)
+
+
+def deadlock(fabric: FabricLike, *, lb: str = "ecmp", catalogue: CatalogueLike = None) -> DeadlockCheck:
+    """Whether a method's routes have a cycle of buffers, and the virtual lanes that break every one."""
+    built, policy = load_fabric(fabric, catalogue), Policy.of(lb, {})
+    return DeadlockCheck(built, policy, assign_lanes(Router(built), policy))
+
+
+def _load(
+    call: str, fabric: FabricLike, workloads: tuple[WorkloadLike, ...], catalogue: CatalogueLike
+) -> tuple[Fabric, list[Runnable]]:
+    if not workloads:
+        raise InputError(f"{call} needs a workload, such as allreduce:size=1GiB.")
+    built = load_fabric(fabric, catalogue)
+    return built, [load_workload(workload, built) for workload in workloads]
 
 
 def compare(
@@ -137,16 +165,15 @@ def compare(
     all_families: bool = False,
     site: SiteLike = None,
     catalogue: CatalogueLike = None,
-    engine: Engine = "flow",
     placement: Placement = "contiguous",
     progress: Progress = silent,
-    **routing: Unpack[Routing],
+    **options: Unpack[Simulation],
 ) -> Comparison:
     """Rank fabrics by a workload's time. With none given, take the usual candidates that fit.
 
-    `gpus` and `keys`, such as `{"server": "a100"}`, apply to every fabric that does not set them itself.
+    `gpus` and `keys`, such as `{"server": "a100"}`, apply to every fabric that does not set them itself. With
+    several methods in `lb`, each fabric has a row for each.
     """
-    policy = _policy(engine, routing)
     asked = [one for given in fabrics for one in (given if isinstance(given, list) else [given])]
     offered = [*USUAL_CANDIDATES, *FAMILIES] if all_families else [] if asked else list(USUAL_CANDIDATES)
     if gpus is not None and gpus < 1:
@@ -170,10 +197,11 @@ def compare(
 
     gpus = gpus or min(fabric.gpus for fabric in built)
     workloads = [load_workload(workload, _large_enough(fabric, gpus), ranks=gpus) for fabric in built]
-    candidates = []
-    for index, found in enumerate(evaluate_all(built, workloads, building, policy, placement, progress)):
-        if isinstance(found, Candidate):
-            candidates.append(found)
+    engine = engine_of(options, built, workloads)
+    policies, candidates = policies_of(options, engine), []
+    for index, found in enumerate(evaluate_all(built, workloads, building, policies, engine, placement, progress)):
+        if isinstance(found, list):
+            candidates += found
         elif index < required:
             raise found
         else:
@@ -183,13 +211,8 @@ def compare(
     # Times that differ only by rounding are a tie, which the cheaper fabric wins.
     candidates.sort(key=lambda candidate: (float(f"{candidate.time_s:.9e}"), candidate.cost_usd))
     title = "a given schedule" if isinstance(workload, Schedule) else os.fspath(workload)
-    return Comparison(title, gpus, policy, tuple(candidates), {name: str(error) for name, error in errors.items()})
-
-
-def _policy(engine: Engine, routing: Routing) -> Policy:
-    if engine != "flow":
-        raise unknown("engine", engine, ["flow"])
-    return Policy.from_keys(routing)
+    left_out = {name: str(error) for name, error in errors.items()}
+    return Comparison(title, gpus, tuple(policies.values()), engine, tuple(candidates), left_out)
 
 
 def _large_enough(fabric: Fabric, gpus: int) -> Fabric:

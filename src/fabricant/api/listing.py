@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from fabricant.base.specs import Spec
+from fabricant.engines.transport import ABOUT, Transport
 from fabricant.fabric.catalogue import built_in_catalogue
 from fabricant.physical.site import Site
+from fabricant.routing.methods import METHODS
+from fabricant.routing.policy import Policy
 from fabricant.topologies import FAMILIES
 from fabricant.topologies.family import Family
 from fabricant.workloads import WORKLOADS
@@ -15,13 +18,20 @@ from fabricant.workloads.model import presets
 
 
 def listing() -> dict[str, Any]:
-    """Families and workloads with their keys and an example each, model presets, and the hardware catalogue."""
+    """Families, workloads, methods and transports with their keys, model presets, and the hardware catalogue."""
     catalogue = built_in_catalogue()
     return {
         "families": _entries(FAMILIES, Family),
         "family_keys": _keys(Family),
         "workloads": _entries(WORKLOADS, Workload),
         "workload_keys": _keys(Workload),
+        "methods": {
+            name: {"tier": method.tier, "about": Policy.of(name, {}).describe(), "keys": list(method.keys)}
+            for name, method in METHODS.items()
+        },
+        "method_keys": {name: meaning for name, meaning in _keys(Policy).items() if name not in Policy().common()},
+        "transports": ABOUT,
+        "transport_keys": {name: meaning for name, meaning in _keys(Transport).items() if name != "preset"},
         "models": {name: model.parameters for name, model in presets().items()},
         "site_keys": _keys(Site),
         "servers": {name: server.model_dump() for name, server in catalogue.servers.items()},

@@ -1,6 +1,7 @@
 """Names and files to objects."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from fabricant.formats.catalogue_file import read_catalogue
 from fabricant.formats.fabric_csv import read_fabric_csv
 from fabricant.formats.flows_csv import read_flows_csv
 from fabricant.formats.hf_config import read_hf_config
+from fabricant.formats.htsim_topology import read_htsim_topology
+from fabricant.formats.htsim_traffic import read_htsim_traffic
 from fabricant.formats.size_cdf import read_size_cdf
 from fabricant.formats.spec_yaml import is_yaml, read_spec_yaml, read_yaml
 from fabricant.physical.site import Site
@@ -32,14 +35,16 @@ CatalogueLike = Name | Sequence[Name] | Catalogue | None
 SiteLike = Name | Mapping[str, object] | None
 Loaded = TypeVar("Loaded")
 SpecType = TypeVar("SpecType", bound=Spec)
+_HTSIM_TRAFFIC = re.compile(r"(.+\.cm)(?::start_unit=(.*))?", re.IGNORECASE)
 
 
 def load_fabric(fabric: FabricLike, catalogue: CatalogueLike = None, **defaults: object) -> Fabric:
-    """A fabric from a spec, a YAML file of its keys or a table of cables. `defaults` are keys that it may leave out."""
+    """A fabric from a spec, a YAML file of its keys or a file of cables. `defaults` are keys it may leave out."""
     if isinstance(fabric, Fabric):
         return replace(fabric, catalogue=load_catalogue(catalogue, fabric.catalogue)) if catalogue else fabric
     if (path := _file(fabric, FAMILIES)) and not is_yaml(path):
-        return read_fabric_csv(path, load_catalogue(catalogue))
+        read = read_htsim_topology if path.suffix.lower() == ".topo" else read_fabric_csv
+        return read(path, load_catalogue(catalogue))
     return _spec(fabric, "family", FAMILIES, defaults).build(os.fspath(fabric), load_catalogue(catalogue))
 
 
@@ -66,9 +71,11 @@ def load_site(site: SiteLike) -> Site:
 
 
 def load_workload(workload: WorkloadLike, fabric: Fabric, **defaults: object) -> Runnable:
-    """A workload from a spec, a YAML file of its keys, or a CSV file of flows between the fabric's endpoints."""
+    """A workload from a spec, a YAML file of its keys, or a file of flows between the fabric's endpoints."""
     if isinstance(workload, Schedule):
         return GivenSchedule(workload)
+    if htsim := _HTSIM_TRAFFIC.fullmatch(os.fspath(workload)):
+        return GivenSchedule(read_htsim_traffic(Path(htsim[1]).expanduser(), fabric, htsim[2]), from_htsim=True)
     if (path := _file(workload, WORKLOADS)) and not is_yaml(path):
         return GivenSchedule(read_flows_csv(path, fabric))
     return _spec(workload, "workload", WORKLOADS, defaults)
@@ -85,6 +92,7 @@ def files_named(*inputs: object) -> list[str]:
     """Everything in a call's inputs that could be the path of a file."""
     names = [name for given in inputs for name in (given if isinstance(given, list | tuple) else [given])]
     texts = [os.fspath(name) for name in names if isinstance(name, str | os.PathLike)]
+    texts += [htsim[1] for text in texts if (htsim := _HTSIM_TRAFFIC.fullmatch(text))]
     return [*texts, *(item.partition("=")[2] for text in texts for item in text.split(","))]
 
 

@@ -1,5 +1,6 @@
 """Array types, and helpers for ragged arrays: rows of any length, stored end to end beside their offsets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Array = NDArray[Any]
 
+CACHE_LINE_BYTES = 64
+
 
 def ints(values: ArrayLike) -> Ints:
     return np.ascontiguousarray(values, dtype=np.int64)
@@ -18,7 +21,21 @@ def ints(values: ArrayLike) -> Ints:
 def records(size: int, fields: str) -> Any:
     """Zeroed records with the fields `"name:type ..."`, read by attribute in compiled and in plain Python alike."""
     layout = np.dtype([tuple(field.split(":")) for field in fields.split()], align=True)
-    return np.zeros(size, np.dtype((np.record, layout)))
+    return _aligned_zeros(size, np.dtype((np.record, layout)))
+
+
+def _aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+    """They start on a cache line, so that a record of one line does not lie across two."""
+    spare = np.zeros(size * dtype.itemsize + CACHE_LINE_BYTES, np.uint8)
+    return np.ndarray(size, dtype, spare, -spare.ctypes.data % CACHE_LINE_BYTES)
+
+
+def joined_records(parts: Sequence[Any], fields: str) -> Any:
+    """np.concatenate would repack the fields, which compiled code would take for a new type."""
+    joined = records(sum(map(len, parts)), fields)
+    for part, first in zip(parts, offsets([len(part) for part in parts]), strict=False):
+        joined[first : first + len(part)] = part
+    return joined
 
 
 def offsets(lengths: ArrayLike) -> Ints:
@@ -66,8 +83,8 @@ def grown(array: Array, size: int) -> Array:
     """The same array if it has `size` items, or else a zero-padded copy at least twice as long."""
     if len(array) >= size:
         return array
-    larger = np.zeros(max(size, 2 * len(array)), array.dtype)
-    larger[: len(array)] = array
+    larger = _aligned_zeros(max(size, 2 * len(array)), array.dtype)
+    larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)  # far quicker than field by field
     return larger
 
 

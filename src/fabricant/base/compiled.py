@@ -7,6 +7,8 @@ callers hand them every array.
 import logging
 import re
 import sys
+import threading
+import time
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -14,11 +16,19 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from llvmlite import ir
 from numba.core import event
+from numba.extending import intrinsic, overload
+
+from fabricant.base.arrays import CACHE_LINE_BYTES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Fields are unsigned, which spares a test at each index. This widens one, so that it can meet other whole numbers.
+signed = cast(Callable[[Any], int], np.int64)
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 _purposes: dict[Callable[..., Any], str] = {}
 
 
@@ -33,7 +43,29 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
+class _Stopwatch(event.Listener, threading.local):  # type: ignore[misc]
+    """The CPU time that a thread has spent on compiling kernels or loading them."""
+
+    depth = 0
+    spent_s = 0.0
+
+    def on_start(self, lock: Any) -> None:
+        self.spent_s -= 0 if self.depth else time.thread_time()
+        self.depth += 1
+
+    def on_end(self, lock: Any) -> None:
+        self.depth -= 1
+        self.spent_s += 0 if self.depth else time.thread_time()
+
+
+_compiling = _Stopwatch()
 event.register("numba:compile", _Announcer())
+event.register("numba:compiler_lock", _compiling)
+
+
+def working_cpu_s() -> float:
+    """A clock of this thread's CPU time, which stops for start-up."""
+    return time.thread_time() - _compiling.spent_s
 
 
 @cache
@@ -69,6 +101,31 @@ def kernel(purpose: str) -> Callable[[Function], Function]:
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call. It is inlined, as passing tuples of arrays is slow."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    )
+    return cast(Function, numba.njit(forceinline=True, **_INNER)(function))
+
+
+def rare_helper(function: Function) -> Function:
+    """The same for one that is seldom called, and is not worth the time that inlining takes to compile."""
+    return cast(Function, numba.njit(**_INNER)(function))
+
+
+def prefetch(record: Any) -> None:
+    """Start to bring a record into the cache, so that several misses can overlap. In plain Python it does nothing."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, record: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte_pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [byte_pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], shape)
+        for offset in range(0, record.size, CACHE_LINE_BYTES):
+            line = builder.gep(builder.bitcast(arguments[0], byte_pointer), [word(offset)])
+            builder.call(hint, [line, word(0), word(3), word(1)])  # to read, into every level, as data
+
+    return numba.void(record), emit
+
+
+overload(prefetch, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
+    lambda record: lambda record: _prefetch(record)
+)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_MOST_SHOWN = 80
+
 
 class InputError(ValueError):
     """A request that cannot be met. The message names the cause and a remedy."""
@@ -13,4 +15,5 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     nearest = get_close_matches(name.lower(), names, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    return InputError(f"Unknown {what} '{name}'.{hint} Choose from: {', '.join(names)}.")
+    shown = names if len(names) <= _MOST_SHOWN else [*names[:3], "...", names[-1]]
+    return InputError(f"Unknown {what} '{name}'.{hint} Choose from: {', '.join(shown)}.")

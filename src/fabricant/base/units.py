@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from fabricant.base.errors import InputError
 
@@ -87,6 +88,11 @@ def format_seconds(seconds: float) -> str:
     return _scaled(seconds, {" ns": 1e-9, " µs": 1e-6, " ms": 1e-3, " s": 1}, 4, zeros="#") if seconds else "0"
 
 
+def format_duration(seconds: float) -> str:
+    """A rough time to wait."""
+    return _scaled(seconds, {" s": 1, " minutes": 60, " hours": 3600, " days": 86400}, 2)
+
+
 def format_bytes(size: float) -> str:
     return _scaled(size, {" B": 1, " kB": 1e3, " MB": 1e6, " GB": 1e9, " TB": 1e12, " PB": 1e15}, 4)
 
@@ -110,3 +116,9 @@ def format_count(count: float) -> str:
 def counted(count: int, noun: str) -> str:
     plural = "leaves" if noun == "leaf" else f"{noun}es" if noun.endswith("ch") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def listed(names: Sequence[str], total: int = 0) -> str:
+    """The names in a sentence, and how many more there are if `total` says so."""
+    items = [*names, f"{total - len(names):,} more"] if total > len(names) else list(names)
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

@@ -23,6 +23,7 @@ app = App(
 )
 
 _DEFAULTS = Simulation()
+_INTERRUPTED = 130
 
 
 @app.command(sort_key=0)
@@ -97,8 +98,14 @@ def simulate(
     fabric: str,
     /,
     *workloads: str,
+    output: Output = None,
     flows: Path | None = None,
+    links: Path | None = None,
+    telemetry: Path | None = None,
+    trace: Path | None = None,
+    paths: Path | None = None,
     seeds: int | None = None,
+    until: str | None = None,
     catalogue: Catalogue = None,
     simulation: Simulation = _DEFAULTS,
     as_json: Json = False,
@@ -111,22 +118,106 @@ def simulate(
         A spec such as fat-tree:gpus=1024, or a file.
     workloads
         Specs such as allreduce:size=1GiB, or files.
+    output
+        Write a report with charts to this HTML file.
     flows
         Write every flow, with its finish time, to this CSV file.
+    links
+        Write every link's totals to this CSV file.
+    telemetry
+        Write every link's load, queue, marks, trims and pauses over time to this CSV file.
+    trace
+        Write a trace for Perfetto to this JSON file.
+    paths
+        Write every connection's paths to this CSV file.
     seeds
-        Hash seeds to show the spread over. Default: 3, or 1 for a large run.
+        Seeds to show the spread over. Default: 3 for a small hashed run, or else 1.
+    until
+        Stop the packet engine at this simulated time, such as 2ms.
     """
+    from fabricant.analysis.outputs import check_fixed_paths
     from fabricant.formats.table import write_table
     from fabricant.report.terminal import show_result
+    from fabricant.routing.policy import Policy
 
-    _check_output(flows, fabric, workloads, catalogue)
+    tables = {"flows": flows, "links": links, "telemetry": telemetry, "paths": paths}
+    written = [path for path in (output, trace, *tables.values()) if path]
+    if len({path.resolve() for path in written}) < len(written):
+        raise InputError("Two outputs name the same file. Give each its own.")
+    for path in written:
+        _check_output(path, fabric, workloads, catalogue)
+    if paths and simulation.lb:
+        check_fixed_paths(Policy.of(simulation.lb[0], {}))
+    sampled = bool(telemetry or ((output or trace) and simulation.engine == "packet"))
+    options = {"seeds": seeds, "until": until, "telemetry": sampled, "catalogue": catalogue, **simulation.keywords()}
     with shown_progress() as progress:
-        result = fabricant.simulate(
-            fabric, *workloads, seeds=seeds, catalogue=catalogue, progress=progress, **simulation.keywords()
-        )
-    _print_json(result.to_dict()) if as_json else show_result(result, workloads)
-    if flows:
-        write_table(flows, "flows", result.flows())
+        try:
+            result = fabricant.simulate(fabric, *workloads, progress=progress, **options)
+        except fabricant.Stalled as stalled:
+            result = stalled.result
+    title = " and ".join(workloads)
+    _print_json(result.to_dict()) if as_json else show_result(result, title)
+    for name, table in tables.items():
+        if table:
+            write_table(table, name, getattr(result, name)())
+    if trace:
+        fabricant.write_trace(result, trace)
+    if output:
+        fabricant.write_report(result, output, title)
+    if result.run.stop == "interrupt":
+        sys.exit(_INTERRUPTED)
+    if result.run.stop not in (None, "limit"):
+        raise fabricant.Stalled(result)
+
+
+@app.command(sort_key=2.1)
+def explain(
+    fabric: str,
+    /,
+    *workloads: str,
+    catalogue: Catalogue = None,
+    simulation: Simulation = _DEFAULTS,
+    as_json: Json = False,
+) -> None:
+    """Find why workloads are slow, and measure what each remedy would gain.
+
+    Parameters
+    ----------
+    fabric
+        A spec such as fat-tree:gpus=1024, or a file.
+    workloads
+        Specs such as allreduce:size=1GiB, or files.
+    """
+    from fabricant.report.terminal import show_explanation
+
+    with shown_progress() as progress:
+        found = fabricant.explain(fabric, *workloads, catalogue=catalogue, progress=progress, **simulation.keywords())
+    _print_json(found.to_dict()) if as_json else show_explanation(found, " and ".join(workloads))
+
+
+@app.command(sort_key=2.2)
+def deadlock(
+    fabric: str, /, *, lb: str = "ecmp", output: Output = None, catalogue: Catalogue = None, as_json: Json = False
+) -> None:
+    """Check a lossless fabric's routes for cycles, and assign virtual lanes.
+
+    Parameters
+    ----------
+    fabric
+        A spec such as torus:dims=8x8, or a file.
+    lb
+        The load balancing whose routes to check.
+    output
+        Write each link's group and rank, which give the lanes, to this CSV file.
+    """
+    from fabricant.formats.table import write_table
+    from fabricant.report.terminal import show_deadlock
+
+    _check_output(output, fabric, catalogue)
+    check = fabricant.deadlock(fabric, lb=lb, catalogue=catalogue)
+    _print_json(check.to_dict()) if as_json else show_deadlock(check)
+    if output:
+        write_table(output, "lanes", check.table())
 
 
 @app.command(sort_key=3)
@@ -233,7 +324,7 @@ def model(model: str, /, *, as_json: Json = False) -> None:
 
 @app.command(name="list", sort_key=7)
 def list_names(*, as_json: Json = False) -> None:
-    """Show every family, workload, model and server, with keys and examples."""
+    """Show every family, workload, method, transport, model and server, with keys and examples."""
     from fabricant.report.terminal import show_listing
 
     _print_json(fabricant.listing()) if as_json else show_listing(fabricant.listing())

@@ -22,8 +22,12 @@ class Simulation:
     ----------
     engine
         The simulator.
+    transport
+        uec, roce, roce-pfc, ib or mrc, with any keys that `fabricant list` shows, such as roce:xoff=1MB.
     lb
-        Load balancing.
+        Load balancing: ecmp, wcmp, consistent, dmodk, spray, assigned-flow, flowlet, adaptive, reps, nnhn, glb, te,
+        source, valiant, ugal or diffr, with any keys, such as flowlet:gap=100us. compare takes several. Default: spray;
+        ecmp with RoCE; dmodk with ib.
     qps
         Queue pairs between two GPUs under hashing. Default: one a NIC port.
     seed
@@ -32,16 +36,20 @@ class Simulation:
         Do not relay over the scale-up domain.
     same_hash
         Use one hash at every switch.
+    hash
+        The hash of the 5-tuple.
     placement
         The order in which ranks fill the servers.
     """
 
-    engine: Literal["flow"] = "flow"
-    lb: Literal["spray", "ecmp"] = "spray"
+    engine: Literal["flow", "packet"] = "flow"
+    transport: str = "uec"
+    lb: list[str] | None = None
     qps: int | None = None
     seed: int = 0
     no_pxn: bool = False
     same_hash: bool = False
+    hash: Literal["crc32", "xor"] = "crc32"
     placement: Literal["contiguous", "random"] = "contiguous"
 
     def keywords(self) -> dict[str, Any]:

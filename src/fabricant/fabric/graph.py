@@ -51,6 +51,7 @@ class Fabric:
     cable_efficiency: float = 1.0  # the share of a link's rate left for payload
     scale_up_efficiency: float = 1.0
     given_names: tuple[str, ...] | None = None
+    from_htsim: bool = False  # its file brings htsim's defaults with it
     choices: tuple[str, ...] = ()  # what was chosen or assumed for the user
 
     def __post_init__(self) -> None:
@@ -119,6 +120,16 @@ class Fabric:
         """What each arc can carry as payload."""
         efficiency = np.where(self.link_kind == Link.SCALE_UP, self.scale_up_efficiency, self.cable_efficiency)
         return np.repeat(self.link_rate_bytes_s * efficiency, 2)
+
+    @cached_property
+    def between_switches(self) -> Bools:
+        """By arc. A NIC that relays counts as a switch."""
+        return np.asarray(self.node_forwards[self.arc_tail] & self.node_forwards[self.arc_head])
+
+    @cached_property
+    def at_nics(self) -> Bools:
+        """The arcs by which traffic enters and leaves the scale-out switches."""
+        return np.asarray(self.node_forwards[self.arc_tail] != self.node_forwards[self.arc_head])
 
     def arcs(self, *kinds: Link) -> Ints:
         return np.flatnonzero(np.repeat(np.isin(self.link_kind, kinds), 2))

@@ -62,7 +62,7 @@ def read_fabric_csv(path: Path, catalogue: Catalogue) -> Fabric:
 
     if "kind_a" not in table and "kind_b" not in table:
         builder.choices.append("Nodes with one cable are the endpoints, ranked by name, and the others are switches.")
-    builder.choices.append("Links carry their full rate as payload, with no headers.")
+    builder.choices.append("In the flow engine, links carry their full rate as payload, with no headers.")
     given = tuple(names.gather(np.concatenate([gpus, with_nic, switches, domains])))
     return builder.build(str(path), given_names=given, catalogue=catalogue)
 

@@ -1,6 +1,8 @@
 """Reading and writing files, with errors that name them."""
 
+import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from fabricant.base.errors import InputError
@@ -17,6 +19,22 @@ def read_text(path: Path) -> str:
         return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def word_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and words of each line that has any before a #."""
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if words := line.partition("#")[0].split():
+            yield number, words
+
+
+def plain_number(word: str, where: str) -> float:
+    try:
+        if 0 <= (number := float(word)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{where}: '{word[:40]}' must be a plain number, not below zero.")
 
 
 def check_writable(path: Path, *inputs: str | os.PathLike[str]) -> None:

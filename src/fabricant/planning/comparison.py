@@ -1,12 +1,10 @@
 """One workload on several fabrics, each at its best."""
 
-import os
-import threading
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,10 @@ from fabricant.analysis.explanation import Breakdown
 from fabricant.analysis.result import Result, Traffic
 from fabricant.analysis.tabular import Tabular
 from fabricant.base.errors import InputError
+from fabricant.base.parallel import in_parallel
 from fabricant.base.progress import Progress
 from fabricant.base.units import format_rate, format_usd, format_watts
+from fabricant.engines.engine import Engine
 from fabricant.fabric.graph import Fabric
 from fabricant.physical.build import Build, build_on
 from fabricant.physical.floor import server_of
@@ -30,7 +30,6 @@ from fabricant.workloads.placement import Placement
 
 HASH_SEEDS = 3
 HASH_QUEUE_PAIRS = 4
-_MOST_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Outcome:
     breakdown: Breakdown | None
     mfu: float | None
     bottleneck: str
+    policy: Policy
+    warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
 
 
@@ -55,10 +56,11 @@ class Candidate:
     hashed: Outcome
     step: StepFacts | None
     warnings: tuple[str, ...]
+    method: str = ""  # where several are compared
 
     @property
     def name(self) -> str:
-        return self.fabric.name
+        return f"{self.fabric.name} with {self.method}" if self.method else self.fabric.name
 
     @property
     def time_s(self) -> float:
@@ -82,7 +84,7 @@ class Candidate:
         # The two runs may differ in rank order and PXN as well as in policy.
         hashed = (
             note
-            if note.startswith("Hashing")
+            if note == self.hashed.policy.describe()
             else f"Under hashing, {note if note[1].isupper() else note[0].lower() + note[1:]}"
             for note in hashed_only
         )
@@ -129,12 +131,17 @@ class Candidate:
 class Comparison(Tabular):
     workload: str
     gpus: int
-    policy: Policy
+    policies: tuple[Policy, ...]
+    engine: Engine
     fabrics: tuple[Candidate, ...]  # fastest first
     left_out: dict[str, str]  # with the reason for each
 
     def __repr__(self) -> str:
         return repr(self.table())
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies[0]
 
     def __getitem__(self, name: str) -> Candidate:
         return {candidate.name: candidate for candidate in self.fabrics}[name]
@@ -185,7 +192,12 @@ class Comparison(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         def details(outcome: Outcome) -> dict[str, Any]:
-            return {name: value for name, value in asdict(outcome).items() if name != "assumptions"}
+            facts = {
+                name: value
+                for name, value in asdict(outcome).items()
+                if name not in ("assumptions", "policy", "warnings")
+            }
+            return facts | {"lb": outcome.policy.lb}
 
         fabrics = [
             c.row() | details(c.main) | {"hashed": details(c.hashed), "assumptions": self.own_assumptions(c)}
@@ -193,6 +205,7 @@ class Comparison(Tabular):
         ]
         return {
             "fabrics": fabrics,
+            "engine": self.engine.name,
             "decision": _plain(self.decision()),
             "decision_hashed": _plain(self.decision(hashed=True)),
         } | self._pick("workload gpus left_out warnings assumptions")
@@ -218,58 +231,61 @@ def evaluate_all(
     fabrics: Sequence[Fabric],
     workloads: Sequence[Runnable],
     site: Site,
-    policy: Policy,
+    policies: Mapping[str, Policy],
+    engine: Engine,
     placement: Placement,
     progress: Progress,
-) -> list[Candidate | InputError]:
-    """Each fabric with its workload, in parallel. A fabric that cannot run it gives its error."""
-    cancelled = threading.Event()
+) -> list[list[Candidate] | InputError]:
+    """Each fabric with its workload under each policy, in parallel. A fabric that cannot run it gives its error."""
 
-    def stop_if_cancelled(stage: str, share: float) -> None:
-        if cancelled.is_set():
-            raise InterruptedError
-
-    def attempt(fabric: Fabric, workload: Runnable) -> Candidate | InputError:
+    def attempt(fabric: Fabric, workload: Runnable, progress: Progress) -> list[Candidate] | InputError:
         try:
-            return _evaluate(fabric, workload, site, policy, placement, stop_if_cancelled)
+            return _evaluate(fabric, workload, site, policies, engine, placement, progress)
         except InputError as error:
             return error
 
-    found: list[Candidate | InputError] = []
-    with ThreadPoolExecutor(min(_MOST_WORKERS, os.cpu_count() or 1)) as pool:
-        try:
-            progress("Comparing", 0)
-            for candidate in pool.map(attempt, fabrics, workloads):
-                found.append(candidate)
-                progress("Comparing", len(found) / len(fabrics))
-        finally:
-            cancelled.set()
-    return found
+    return in_parallel(
+        [partial(attempt, *both) for both in zip(fabrics, workloads, strict=True)], "Comparing", progress
+    )
 
 
 def _evaluate(
-    fabric: Fabric, workload: Runnable, site: Site, policy: Policy, placement: Placement, progress: Progress
-) -> Candidate:
-    progress("Routing", 0)
-    router, build = Router(fabric), build_on(fabric, site)
-    hashing = policy.model_copy(update={"lb": "ecmp", "qps": policy.qps or HASH_QUEUE_PAIRS})
-    main: Outcome | None = None
-    hashed: Outcome | None = None
+    fabric: Fabric,
+    workload: Runnable,
+    site: Site,
+    policies: Mapping[str, Policy],
+    engine: Engine,
+    placement: Placement,
+    progress: Progress,
+) -> list[Candidate]:
+    router, build, first = Router(fabric), build_on(fabric, site), next(iter(policies.values()))
+    tried = [*policies.values(), first.under("ecmp", qps=first.qps or HASH_QUEUE_PAIRS)]
+    best: dict[Policy, Outcome] = {}
     for layout in workload.layouts():
-        traffic = Traffic.of(router, [layout], placement, policy.seed)
-        main, hashed = _best_routing(main, traffic, policy, progress), _best_routing(hashed, traffic, hashing, progress)
-    assert main and hashed
-    (job,) = traffic.jobs
-    idle = () if main.fabric_bytes else ("No bytes cross the fabric, so this workload cannot tell fabrics apart.",)
-    return Candidate(fabric, build, main, hashed, job.step, job.warnings + build.warnings + idle)
+        traffic = Traffic.of(router, [layout], placement, first.seed, engine)
+        best = {policy: _best_routing(best.get(policy), traffic, policy, progress) for policy in dict.fromkeys(tried)}
+    (job,), hashed = traffic.jobs, best[tried[-1]]
+    idle = () if hashed.fabric_bytes else ("No bytes cross the fabric, so this workload cannot tell fabrics apart.",)
+    return [
+        Candidate(
+            fabric,
+            build,
+            best[policy],
+            hashed,
+            job.step,
+            best[policy].warnings + build.warnings + idle,
+            name * (len(policies) > 1),
+        )
+        for name, policy in policies.items()
+    ]
 
 
 def _best_routing(best: Outcome | None, traffic: Traffic, policy: Policy, progress: Progress) -> Outcome:
     """PXN can crowd a NIC, so where it moves any traffic, going without it is tried too."""
 
     def draws(policy: Policy) -> list[Result]:
-        seeds = range(policy.seed, policy.seed + (HASH_SEEDS if policy.hashed else 1))
-        return [traffic.run(policy.with_seed(seed), progress) for seed in seeds]
+        seeds = range(policy.seed, policy.seed + (HASH_SEEDS if policy.drawn else 1))
+        return [traffic.run(policy.with_seed(seed), progress).whole() for seed in seeds]
 
     best = _better(best, asked := draws(policy))
     if asked[0].run.relayed:
@@ -286,10 +302,12 @@ def _better(best: Outcome | None, draws: list[Result]) -> Outcome:
     return Outcome(
         median.time_s,
         tuple(result.time_s for result in draws),
-        median.bound_s,
+        median.bound_s or 0.0,
         median.fabric_bytes,
         median.breakdown,
         median.mfu,
         median.bottleneck,
+        median.policy,
+        median.warnings,
         median.assumptions,
     )

@@ -17,11 +17,11 @@ _PARTS = {
     "Exposed PP": "#009e73",
     "Exposed DP": "#d55e00",
 }
-_FABRIC_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#3b4450")
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#3b4450")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "hexagon", "star", "triangle-down", "pentagon")
 
 
-def _figure(height: int, **layout: Any) -> Any:
+def blank_figure(height: int, **layout: Any) -> Any:
     return go.Figure(
         layout={
             "template": "plotly_white",
@@ -33,10 +33,14 @@ def _figure(height: int, **layout: Any) -> Any:
     )
 
 
+def time_unit(time_s: float) -> tuple[str, float]:
+    return ("s", 1.0) if time_s >= 0.5 else ("ms", 1e-3) if time_s >= 5e-4 else ("µs", 1e-6)
+
+
 def _time_axis(comparison: Comparison) -> tuple[str, float]:
     """The axis's title, and the seconds in its unit."""
     fastest = comparison.fabrics[0]
-    unit, unit_s = ("s", 1.0) if fastest.time_s >= 0.5 else ("ms", 1e-3) if fastest.time_s >= 5e-4 else ("µs", 1e-6)
+    unit, unit_s = time_unit(fastest.time_s)
     return f"{'Step time' if fastest.step else 'Time'} ({unit})", unit_s
 
 
@@ -46,7 +50,7 @@ def time_figure(comparison: Comparison) -> Any:
     bars = [(c.name, mode, outcome) for c in comparison.fabrics for mode, outcome in modes(comparison, c)]
     places = [index // 2 * 2.6 + index % 2 for index in range(len(bars))]
     labels = [f"<b>{escape(name)}</b>  {mode}" if n % 2 == 0 else mode for n, (name, mode, _) in enumerate(bars)]
-    figure = _figure(
+    figure = blank_figure(
         110 + 58 * len(comparison.fabrics),
         barmode="stack",
         xaxis={"title": title, "automargin": True},
@@ -55,7 +59,7 @@ def time_figure(comparison: Comparison) -> Any:
     )
     figure.update_yaxes(zeroline=False, ticksuffix=" ")
     rows = [astuple(outcome.breakdown) if outcome.breakdown else (outcome.time_s,) for *_, outcome in bars]
-    parts = _PARTS if len(rows[0]) > 1 else {"Time": _FABRIC_COLOURS[0]}
+    parts = _PARTS if len(rows[0]) > 1 else {"Time": COLOURS[0]}
     for (part, colour), column in zip(parts.items(), zip(*rows, strict=True), strict=True):
         values = [time_s / unit_s for time_s in column]
         figure.add_bar(
@@ -69,13 +73,13 @@ def cost_figure(comparison: Comparison) -> Any:
     title, unit_s = _time_axis(comparison)
     times_s = [time_s for c in comparison.fabrics for time_s in (c.time_s, c.time_hashed_s)]
     wide = max(times_s) > 10 * min(times_s) > 0
-    figure = _figure(
+    figure = blank_figure(
         max(420, 60 + 22 * len(comparison.fabrics)),
         xaxis={"title": "Network cost", "tickprefix": "$", "tickformat": "~s", "automargin": True},
         yaxis={"title": title, "automargin": True, "type": "log" if wide else "linear"},
     )
     for index, candidate in enumerate(comparison.fabrics):
-        colour, symbol = _FABRIC_COLOURS[index % len(_FABRIC_COLOURS)], _SYMBOLS[index % len(_SYMBOLS)]
+        colour, symbol = COLOURS[index % len(COLOURS)], _SYMBOLS[index % len(_SYMBOLS)]
         figure.add_scatter(
             name=escape(candidate.name),
             x=[candidate.cost_usd] * 2,

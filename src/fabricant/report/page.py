@@ -1,4 +1,4 @@
-"""The comparison as one HTML page that needs no network."""
+"""A comparison or a run as one HTML page that needs no network."""
 
 import os
 from importlib.metadata import version
@@ -7,29 +7,50 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from fabricant.analysis.result import Result
 from fabricant.formats.text import write_text
 from fabricant.planning.comparison import Comparison
 from fabricant.report import wording
 from fabricant.report.charts import cost_figure, time_figure
 from fabricant.report.drawing import draw, draw_floor
+from fabricant.report.run_charts import flow_figures, link_figures, telling_arcs
 from fabricant.report.templating import render
 
+_LINKS_LISTED = 12
 
-def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
+
+def write_report(answer: Comparison | Result, path: str | os.PathLike[str], workload: str = "") -> None:
+    """A Result does not know its `workload`'s name, so the page can be told it."""
+    values = _of_comparison(answer) if isinstance(answer, Comparison) else _of_run(answer, workload)
+    write_text(Path(path), render(**values, wording=wording, plotly=get_plotlyjs(), version=version("fabricant")))
+
+
+def _of_comparison(comparison: Comparison) -> dict[str, Any]:
     parts = {line.part: None for candidate in comparison.fabrics for line in candidate.build.lines}
-    page = render(
-        "comparison.html",
-        comparison=comparison,
-        wording=wording,
-        draw=draw,
-        draw_floor=draw_floor,
-        parts=sorted(parts, key=lambda part: (part.kind, part.rate_bytes_s, part.reach_m)),
-        plotly=get_plotlyjs(),
-        time_chart=_chart(time_figure(comparison), "time-chart"),
-        cost_chart=_chart(cost_figure(comparison), "cost-chart"),
-        version=version("fabricant"),
-    )
-    write_text(Path(path), page)
+    return {
+        "template": "comparison.html",
+        "comparison": comparison,
+        "draw": draw,
+        "draw_floor": draw_floor,
+        "parts": sorted(parts, key=lambda part: (part.kind, part.rate_bytes_s, part.reach_m)),
+        "time_chart": _chart(time_figure(comparison), "time-chart"),
+        "cost_chart": _chart(cost_figure(comparison), "cost-chart"),
+    }
+
+
+def _of_run(result: Result, workload: str) -> dict[str, Any]:
+    def charts(figures: dict[str, Any], name: str) -> dict[str, str]:
+        return {title: _chart(figure, f"{name}-{index}") for index, (title, figure) in enumerate(figures.items())}
+
+    sampled = result.run.packets and result.run.packets.telemetry
+    return {
+        "template": "run.html",
+        "result": result,
+        "workload": workload,
+        "links": [(result.fabric.arc_name(arc), arc) for arc in telling_arcs(result, _LINKS_LISTED)],
+        "link_charts": charts(link_figures(result), "links") if sampled else {},
+        "flow_charts": charts(flow_figures(result), "flows"),
+    }
 
 
 def _chart(figure: Any, name: str) -> str:

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+from fabricant.analysis.deadlock import DeadlockCheck
 from fabricant.analysis.description import Description
 from fabricant.analysis.result import Result
 from fabricant.base.units import (
     counted,
-    format_bytes,
     format_count,
     format_rate,
     format_seconds,
@@ -20,6 +20,7 @@ from fabricant.base.units import (
 )
 from fabricant.planning.comparison import Comparison
 from fabricant.planning.growth import GROWTH_ASSUMPTIONS, Growth
+from fabricant.planning.remedies import Explanation
 from fabricant.planning.sparse_designs import COST_ASSUMPTION, SparseDesigns
 from fabricant.report import wording
 from fabricant.workloads.model import Model
@@ -171,33 +172,51 @@ def show_designs(designs: SparseDesigns) -> None:
     screen.notes("Assumed", [COST_ASSUMPTION])
 
 
-def show_result(result: Result, workloads: Sequence[str]) -> None:
-    screen, step, breakdown = _Screen(), result.step, result.breakdown
-    screen.heading(f"{' and '.join(workloads)} on {result.fabric.name}", gap=False)
-    facts: dict[str, object] = {"Step time" if step else "Time": format_seconds(result.time_s)}
-    if result.policy.hashed:
-        many = len(result.seed_times_s) > 1
-        facts["Hash spread"] = wording.spread(result.seed_times_s) if many else "one draw; --seeds 3 shows the spread"
-    if len(workloads) > 1:
-        facts["Each workload"] = ", ".join(map(format_seconds, result.workload_times_s))
-    if step and breakdown:
-        parts = zip(wording.BREAKDOWN_PARTS, wording.breakdown_cells(breakdown), strict=True)
-        facts["Split"] = ", ".join(f"{part} {cell}" for part, cell in parts)
-        facts["Throughput"] = f"{result.tokens_s:,.0f} tokens/s, MFU {result.mfu:.1%}"
-    elif result.busbw_gbytes_s is not None:
-        facts["Bus bandwidth"] = f"{result.busbw_gbytes_s:,.4g} GB/s"
-    else:
-        facts["Flow times"] = ", ".join(f"{name} {format_seconds(time_s)}" for name, time_s in result.fct_s.items())
-    distance = wording.gap(result.time_s, result.bound_s).replace("best", "on it")
-    facts |= {
-        "Bound": f"{format_seconds(result.bound_s)} with perfect switches (this run: {distance})",
-        "Fabric traffic": format_bytes(result.fabric_bytes),
-        "Bottleneck": result.bottleneck,
-        "Seed": str(result.policy.seed),
-    }
-    screen.facts(facts)
+def show_result(result: Result, workloads: str) -> None:
+    screen = _Screen()
+    screen.heading(f"{workloads} on {result.fabric.name}", gap=False)
+    screen.facts(wording.result_facts(result))
     screen.notes("Warnings", result.warnings)
     screen.notes("Assumed", result.assumptions)
+
+
+def show_explanation(explanation: Explanation, workloads: str) -> None:
+    screen, result = _Screen(), explanation.result
+    screen.heading(f"{workloads} on {result.fabric.name}", gap=False)
+    screen.facts({name: fact for name, fact in wording.result_facts(result).items() if name != "Hash spread"})
+    if not explanation.findings:
+        screen.console.print("\nNo fault of the network was found.")
+    for finding in explanation.findings:
+        screen.heading(finding.mode.capitalize())
+        screen.facts({"Evidence": finding.evidence, "Remedy": finding.remedy})
+    if explanation.remedies:
+        screen.heading(f"Remedies, by their measured gain in {explanation.measure}")
+        rows = (
+            (remedy.change, f"{remedy.gain:+.1%}", format_seconds(remedy.time_s), remedy.engine, remedy.needs or "no")
+            for remedy in explanation.remedies
+        )
+        screen.table(("Change", "Gain", "Time", "Engine", "New hardware"), rows, text_columns=(0, 3, 4))
+    screen.notes("Not tried", explanation.untried)
+    screen.notes("Warnings", result.warnings)
+    screen.notes("Assumed", explanation.assumptions)
+
+
+def show_deadlock(check: DeadlockCheck) -> None:
+    screen = _Screen()
+    screen.heading(f"{check.fabric.name} under {check.policy.lb}", gap=False)
+    verdict = (
+        "has no cycle, so one lane cannot deadlock" if check.deadlock_free else "has a cycle, so one lane can deadlock"
+    )
+    screen.facts(
+        {
+            "Verdict": f"The channel-dependency graph {verdict}.",
+            "A cycle": ", ".join(check.cycle),
+            "Virtual lanes": f"{check.lanes}" + " break every cycle" * (not check.deadlock_free),
+        }
+    )
+    screen.notes(
+        "Assumed", ["Traffic may join any two switches that have GPUs, by any path that the method could take."]
+    )
 
 
 def show_model(model: Model) -> None:
@@ -232,6 +251,19 @@ def show_listing(listing: Mapping[str, Any]) -> None:
         for name, entry in listing[kind].items():
             screen.heading(f"{name}: {entry['about']}")
             screen.facts({"Example": entry["example"], **entry["keys"]})
+    screen.heading("--lb is one of")
+    screen.facts(
+        {
+            name: method["about"] + f" Keys: {', '.join(method['keys'])}." * bool(method["keys"])
+            for name, method in listing["methods"].items()
+        }
+    )
+    screen.heading("Their keys, as in flowlet:gap=100us (times in seconds)")
+    screen.facts(listing["method_keys"])
+    screen.heading("--transport is one of")
+    screen.facts(listing["transports"])
+    screen.heading("Their keys, as in roce:xoff=1MB (defaults of uec, in seconds and bytes)")
+    screen.facts(listing["transport_keys"])
     screen.heading("--site takes")
     screen.facts(listing["site_keys"])
     screen.heading("Models")

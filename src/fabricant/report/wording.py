@@ -3,7 +3,8 @@
 from dataclasses import astuple
 
 from fabricant.analysis.explanation import Breakdown
-from fabricant.base.units import counted, format_seconds, format_usd, format_watts
+from fabricant.analysis.result import Result
+from fabricant.base.units import counted, format_bytes, format_seconds, format_usd, format_watts, listed
 from fabricant.planning.comparison import HASH_QUEUE_PAIRS, Candidate, Comparison, Outcome
 from fabricant.planning.decision import MOST_PRICE_FACTOR
 
@@ -14,11 +15,15 @@ _TOKEN_COST = "1B tokens"
 def policy_title(comparison: Comparison) -> str:
     """The heading of the main time, which under ECMP differs from the hashed one in its queue pairs."""
     policy = comparison.policy
-    return "Sprayed" if not policy.hashed else counted(policy.qps, "QP") if policy.qps else "1 QP a port"
+    if len(comparison.policies) > 1:
+        return "Time"
+    if policy.lb != "ecmp":
+        return "Sprayed" if policy.lb == "spray" else policy.lb
+    return counted(policy.qps, "QP") if policy.qps else "1 QP a port"
 
 
 def modes(comparison: Comparison, candidate: Candidate) -> list[tuple[str, Outcome]]:
-    return [(policy_title(comparison), candidate.main), ("Hashed", candidate.hashed)]
+    return [(candidate.method or policy_title(comparison), candidate.main), ("Hashed", candidate.hashed)]
 
 
 def gap(time_s: float, best_s: float) -> str:
@@ -36,6 +41,37 @@ def spread(times_s: tuple[float, ...]) -> str:
 
 def breakdown_cells(breakdown: Breakdown) -> list[str]:
     return [format_seconds(part_s) for part_s in astuple(breakdown)]
+
+
+def result_facts(result: Result) -> dict[str, str]:
+    step, breakdown = result.step, result.breakdown
+    facts = {"Step time" if step else "Time" if result.complete else "Stopped at": format_seconds(result.time_s)}
+    if len(result.seed_times_s) > 1:
+        facts["Hash spread" if result.policy.drawn else "Spread"] = spread(result.seed_times_s)
+    elif result.policy.drawn:
+        facts["Hash spread"] = "one draw; --seeds 3 shows the spread"
+    if len(result.workload_times_s) > 1 and result.complete:
+        facts["Each workload"] = ", ".join(map(format_seconds, result.workload_times_s))
+    if step and breakdown:
+        parts = zip(BREAKDOWN_PARTS, breakdown_cells(breakdown), strict=True)
+        facts["Split"] = ", ".join(f"{part} {cell}" for part, cell in parts)
+        facts["Throughput"] = f"{result.tokens_s:,.0f} tokens/s, MFU {result.mfu:.1%}"
+    elif result.busbw_gbytes_s is not None:
+        facts["Bus bandwidth"] = f"{result.busbw_gbytes_s:,.4g} GB/s"
+    elif result.fct_s:
+        facts["Flow times"] = ", ".join(f"{name} {format_seconds(time_s)}" for name, time_s in result.fct_s.items())
+    if result.bound_s is not None:
+        distance = gap(result.time_s, result.bound_s).replace("best", "on it")
+        facts["Bound"] = f"{format_seconds(result.bound_s)} with perfect switches (this run: {distance})"
+    facts["Fabric traffic"] = format_bytes(result.fabric_bytes)
+    if packets := result.packets:
+        names = {"marks": "marked", "trims": "trimmed", "drops": "dropped", "resent": "sent again"}
+        names |= {"reordered": "out of order", "detours": "detoured", "timeouts": "timed out"}
+        counts = [f"{packets[key]:,} {name}" for key, name in names.items() if packets[key]]
+        facts["Packets"] = ", ".join(counts) or "none marked, lost or out of order"
+        paused = f"; links were paused for {format_seconds(packets['paused_s'])} in all" * bool(packets["paused_s"])
+        facts["Queues"] = f"at most {format_bytes(packets['peak_queue_bytes'])}{paused}"
+    return facts | ({"Bottleneck": result.bottleneck} if result.complete else {}) | {"Seed": str(result.policy.seed)}
 
 
 def figures(comparison: Comparison, candidate: Candidate) -> dict[str, str]:
@@ -72,9 +108,9 @@ def verdict(comparison: Comparison) -> list[str]:
     takes = f"{format_seconds(best.time_s)}{' a step' if best.step else ''} on a network of {format_usd(best.cost_usd)}"
     if len(comparison.fabrics) == 1:
         return [f"{best.name} takes {takes}."]
-    how, token_usd = (
-        f"Hashed over {policy_title(comparison)}" if comparison.policy.hashed else "With spraying",
-        best.usd_per_billion_tokens(),
+    title, token_usd = policy_title(comparison), best.usd_per_billion_tokens()
+    how = {"Sprayed": "With spraying", "Time": "Of these methods", comparison.policy.lb: f"With {title}"}.get(
+        title, f"Hashed over {title}"
     )
     if decision.by_token_cost and token_usd:
         sentences = [f"{how}, {best.name} trains for the least: {_dollars(token_usd)} a billion tokens, at {takes}."]
@@ -85,11 +121,12 @@ def verdict(comparison: Comparison) -> list[str]:
     if decision.too_close:
         verb = "is" if len(decision.too_close) == 1 else "are"
         sentences.append(
-            f"Too close to call: {_listed(decision.too_close)} {verb} within the model's "
+            f"Too close to call: {listed(decision.too_close)} {verb} within the model's "
             f"{decision.error:.1%} error {close}."
         )
     hashing = f"With hashing over {counted(comparison.policy.qps or HASH_QUEUE_PAIRS, 'queue pair')}"
-    choice = "the same" if hashed.best == best.name else hashed.best
+    other = comparison[hashed.best].fabric
+    choice = "the same" + " fabric" * bool(best.method) if other is best.fabric else other.name
     return [
         *sentences,
         f"{hashing} the choice is {choice}, at {format_seconds(comparison[hashed.best].time_hashed_s)}.",
@@ -112,7 +149,3 @@ def flips(comparison: Comparison) -> list[str]:
 
 def _dollars(usd: float) -> str:
     return f"${usd:,.0f}" if usd >= 1000 else f"${usd:#.4g}"
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

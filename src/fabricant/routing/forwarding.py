@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fabricant.base.arrays import Array, Ints, labels, rank_within, records
+from fabricant.base.arrays import Array, Ints, ints, labels, rank_within, records
 from fabricant.fabric.graph import Fabric
 from fabricant.routing import hops
 from fabricant.routing.methods import Rule
@@ -65,4 +65,4 @@ def _divisors(fabric: Fabric, distinct_arcs: Array) -> Ints:
     ways = np.ones(level.max() + 2, np.int64)
     np.maximum.at(ways, level + 1, np.bincount(tail[level[head] > level[tail]], minlength=fabric.nodes))
     ways[1] = 1
-    return np.minimum(np.cumprod(ways, dtype=float), 2**31).astype(np.int64)
+    return ints(np.minimum(np.cumprod(ways, dtype=float), 2**31))

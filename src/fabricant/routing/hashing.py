@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabricant.base.arrays import Array
-from fabricant.base.compiled import helper
+from fabricant.base.compiled import helper, signed
 
 FIRST_SOURCE_PORT, SOURCE_PORTS = 49152, 16384
 FIRST_ADDRESS = 10 << 24
@@ -63,11 +63,11 @@ def mix(state: Any, value: Any) -> Any:
 
 
 @helper
-def below(digest: Any, limit: int) -> Any:
+def below(digest: Any, limit: Any) -> Any:
     """A whole number below `limit`, from the high bits of a mixed digest."""
-    return np.int64(((digest >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+    return signed(((digest >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
 
 
 @helper
 def fraction(digest: Any) -> Any:
-    return np.int64(digest >> np.uint64(11)) * 2.0**-53
+    return signed(digest >> np.uint64(11)) * 2.0**-53

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabricant.base.arrays import Array, Ints
-from fabricant.base.compiled import helper, kernel
+from fabricant.base.compiled import helper, kernel, rare_helper, signed
 from fabricant.routing.distances import UNREACHABLE
 from fabricant.routing.hashing import below, fraction, mix
 from fabricant.routing.methods import Rule
@@ -39,7 +39,7 @@ class Hops(NamedTuple):
     identity: Any  # by arc, under Rule.CONSISTENT and Rule.DESTINATION
 
 
-@helper
+@rare_helper
 def _find(h: Hops, colour: int, row: int) -> Any:
     settings, start, end = h.settings[0], h.bundle_start[colour], h.bundle_start[colour + 1]
     if settings.used > len(h.pool) // 2:
@@ -48,7 +48,7 @@ def _find(h: Hops, colour: int, row: int) -> Any:
             h.latest[other] = 0
             for way in range(len(h.known)):
                 h.known[way, other].row_plus_one = 0
-    at, nearer, axis = np.int64(settings.used), h.distance[row, colour] - 1, 127
+    at, nearer, axis = signed(settings.used), h.distance[row, colour] - 1, 127
     for index in range(start, end):
         bundle = h.bundles[index]
         if h.distance[row, bundle.to] == nearer:
@@ -56,10 +56,10 @@ def _find(h: Hops, colour: int, row: int) -> Any:
             if settings.rule == Rule.DESTINATION and bundle.axis != axis:
                 if bundle.axis > axis:
                     continue
-                at, axis = np.int64(settings.used), bundle.axis
+                at, axis = signed(settings.used), bundle.axis
             h.pool[at] = index
             at += 1
-    count, latest = at - settings.used, np.int64(h.latest[colour])
+    count, latest = at - settings.used, signed(h.latest[colour])
     same = latest > 0 and h.pool[latest + 1] == count
     for back in range(1, count + 1):
         same = same and h.pool[latest - back] == h.pool[at - back]
@@ -82,12 +82,12 @@ def next_hops(h: Hops, colour: int, row: int) -> Any:
     if known.row_plus_one != row + 1:
         known.at = _find(h, colour, row)
         known.row_plus_one = row + 1
-    return np.int64(known.at)
+    return signed(known.at)
 
 
 @helper
 def port_arc(h: Hops, switch: Any, at: int, choice: int) -> Any:
-    return np.int64(h.arcs[switch.first_arc + h.pool[np.uint32(at + 2 + choice)]])
+    return signed(h.arcs[switch.first_arc + h.pool[np.uint32(at + 2 + choice)]])
 
 
 @helper
@@ -115,19 +115,19 @@ def choose(h: Hops, arc: int, at: int, row: int, exit_arc: int, digest: Any) -> 
     """The arc by which a packet that came by `arc` goes on, among the set `at`, and its digest from there."""
     settings, switch, ports, choice = h.settings[0], h.ahead[arc], np.uint64(h.pool[at]), 0
     if ports > 1:
-        mixed = mix(digest ^ settings.salt, 0 if settings.same_hash else np.int64(switch.node) << 32)
+        mixed = mix(digest ^ settings.salt, 0 if settings.same_hash else signed(switch.node) << 32)
         if settings.rule == Rule.HASH:
-            choice = np.int64(digest % ports) if settings.same_hash else below(mixed, ports)
+            choice = signed(digest % ports) if settings.same_hash else below(mixed, ports)
         elif settings.rule == Rule.NUMBER:
-            choice, digest = np.int64(digest % ports), digest // ports
+            choice, digest = signed(digest % ports), digest // ports
         elif settings.rule == Rule.DESTINATION:
-            choice = np.int64(h.identity[exit_arc].destination // h.identity[arc].divisor % ports)
+            choice = signed(h.identity[exit_arc].destination // h.identity[arc].divisor % ports)
         elif settings.rule == Rule.WEIGHTS:
             choice = _weighted(h, at, row, fraction(mixed))
         else:
             # The highest bidder wins, so a flow stays put unless its own port goes.
             highest = np.uint64(0)
-            for other in range(np.int64(ports)):
+            for other in range(signed(ports)):
                 bid = mix(mixed, h.identity[port_arc(h, switch, at, other)].member)
                 if bid >= highest:
                     choice, highest = other, bid

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Array, Floats, Ints
-from fabricant.base.compiled import helper, kernel
-from fabricant.routing.distances import UNREACHABLE
+from fabricant.base.arrays import Array, Floats, Ints, records
+from fabricant.base.compiled import helper, kernel, signed
 from fabricant.routing.hops import Hops, choose, nearest_port, next_hops
 from fabricant.routing.pairing import NO_PORT, Pairing, Settings, find_strands
 from fabricant.routing.tables import Tables
@@ -18,7 +17,22 @@ WAVE = "share:f8 latency_s:f8"
 LISTED = "digest:u8 share:f8 route:u4 pair:u4 source:u4 target:u4 entry_arc:u4 exit_arc:u4 back:i4 scale_up:?"
 
 DONE, PAUSED, NEEDS_ROOM, CUT_OFF = 0, 1, 2, 3
-MOST_WAYPOINTS = 256
+
+# A commodity's options are from `first` to `end`. With `any_port`, its GPU has other ports that a detour may arrive on.
+COMMODITY = "colour:u4 back:u4 first:u4 end:u4 any_port:?"
+# A waypoint is a row. `reached` is the share of this option and those before it.
+OPTION = "share:f8 reached:f4 waypoint:i4"
+DIRECT = -1
+
+
+class Detours(NamedTuple):
+    """A sprayed strand's digest has its commodity in the upper half. Commodity 0 keeps to its shortest paths."""
+
+    commodities: Any
+    options: Any
+
+
+NO_DETOURS = Detours(records(1, COMMODITY), records(0, OPTION))
 
 
 class Demand(NamedTuple):
@@ -38,9 +52,9 @@ class Workspace(NamedTuple):
     touched: Ints
     wave: Any  # by colour
     wave_order: Ints
-    detoured: Floats  # what the route in hand sends to waypoints from each port, and then from them to each port
+    detoured: Floats  # by commodity, for the route in hand
     detoured_order: Ints
-    numbers: Array  # if paths are given: by strand, in the order of the list
+    numbers: Array  # if digests are given: by strand, in the order of the list
     listed: Any  # empty unless the strands are wanted
 
 
@@ -91,71 +105,56 @@ def _follow(t: Tables, h: Hops, w: Workspace, arc: int, back: Any, digest: Any, 
 
 
 @helper
-def _put_off(w: Workspace, leg: int, amount: float) -> None:
-    if w.detoured[leg] == 0:
-        w.detoured_order[w.cursor[0].detoured] = leg
-        w.cursor[0].detoured += 1
-    w.detoured[leg] += amount
-
-
-@helper
-def _detour(t: Tables, h: Hops, w: Workspace) -> float:
-    """Spray what was put off to and from every waypoint, once a port. Returns the two legs' longest latencies."""
-    outward_s = inward_s = 0.0
+def _detour(t: Tables, h: Hops, w: Workspace, d: Detours) -> float:
+    """Spray what the route in hand has put off, once for each commodity. Returns the longest latency."""
+    longest_s = 0.0
     for index in range(w.cursor[0].detoured):
-        leg = w.detoured_order[index]
-        inward, port = divmod(leg, len(t.ports))
-        reachable = seen = 0
-        for row in range(len(t.row_colour)):
-            reachable += t.distance[t.ports[port].row, t.row_colour[row]] != UNREACHABLE
-        waypoints = min(reachable, MOST_WAYPOINTS)
-        amount, w.detoured[leg] = w.detoured[leg] / waypoints, 0.0
-        for row in range(len(t.row_colour)):
-            if t.distance[t.ports[port].row, t.row_colour[row]] == UNREACHABLE:
-                continue
-            seen += 1
-            if (seen + port) * waypoints % reachable >= waypoints:  # an even sample, which differs by port
-                continue
-            source, target = np.int64(t.ports[port].colour), row
-            if inward:
-                back = t.ports[nearest_port(h, t.port_start, t.ports, port, t.row_colour[row])]
-                source, target = t.row_colour[row], back.row
-                _load(w, back.arc ^ 1, amount)
-            latency_s = _spray(h, w, source, target, amount)
-            outward_s, inward_s = max(outward_s, latency_s * (1 - inward)), max(inward_s, latency_s * inward)
+        commodity = d.commodities[w.detoured_order[index]]
+        amount, w.detoured[w.detoured_order[index]] = w.detoured[w.detoured_order[index]], 0.0
+        for place in range(commodity.first, commodity.end):
+            option, colour, back, latency_s = d.options[place], signed(commodity.colour), signed(commodity.back), 0.0
+            if option.waypoint != DIRECT:
+                latency_s = _spray(h, w, colour, option.waypoint, amount * option.share)
+                colour = t.row_colour[option.waypoint]
+                back = nearest_port(h, t.port_start, t.ports, back, colour)
+            longest_s = max(longest_s, latency_s + _spray(h, w, colour, t.ports[back].row, amount * option.share))
+            if commodity.any_port:
+                _load(w, t.ports[back].arc ^ 1, amount * option.share)
     w.cursor[0].detoured = 0
-    return outward_s + inward_s
+    return longest_s
 
 
 @helper
-def _carry(t: Tables, h: Hops, w: Workspace, s: Settings, strand: Any, scale_up: bool) -> Any:
+def _carry(t: Tables, h: Hops, w: Workspace, d: Detours, s: Settings, strand: Any, scale_up: bool) -> Any:
     """Load a strand's arcs. Returns its latency."""
     out = t.ports[strand.out]
     _load(w, out.arc, strand.share)
     if strand.back == NO_PORT:
         return out.latency_s
-    back = t.ports[strand.back]
+    back, commodity = t.ports[strand.back], 0 if s.hashed else signed(strand.digest >> np.uint64(32))
     latency_s = out.latency_s + back.latency_s
-    if s.valiant and not scale_up and out.row != back.row:
-        _put_off(w, strand.out, strand.share)
-        _put_off(w, len(t.ports) + strand.back, strand.share)
-        return latency_s
-    _load(w, back.arc ^ 1, strand.share)
-    if scale_up:
-        return latency_s
-    if s.hashed:
-        return latency_s + _follow(t, h, w, out.arc, back, strand.digest, strand.share)
-    return latency_s + _spray(h, w, out.colour, back.row, strand.share)
+    if not d.commodities[commodity].any_port or not commodity:
+        _load(w, back.arc ^ 1, strand.share)
+    if commodity:
+        if w.detoured[commodity] == 0:
+            w.detoured_order[w.cursor[0].detoured] = commodity
+            w.cursor[0].detoured += 1
+        w.detoured[commodity] += strand.share
+    elif s.hashed and not scale_up:
+        latency_s += _follow(t, h, w, out.arc, back, strand.digest, strand.share)
+    elif not scale_up:
+        latency_s += _spray(h, w, out.colour, back.row, strand.share)
+    return latency_s
 
 
 @helper
-def _send(t: Tables, h: Hops, p: Pairing, w: Workspace, s: Settings, crossing: int, strands: int) -> float:
+def _send(t: Tables, h: Hops, p: Pairing, w: Workspace, d: Detours, s: Settings, crossing: int, strands: int) -> float:
     """Load a pair's strands. Returns its latency: a relay's leg adds to that of the fabric."""
     fabric_s = scale_up_s = 0.0
     for index in range(strands):
         if len(w.numbers):
             p.strands[index].digest = w.numbers[w.cursor[0].strands + index]
-        latency_s = _carry(t, h, w, s, p.strands[index], index >= crossing)
+        latency_s = _carry(t, h, w, d, s, p.strands[index], index >= crossing)
         if index < crossing:
             fabric_s = max(fabric_s, latency_s)
         else:
@@ -180,6 +179,7 @@ def route_pairs(
     h: Hops,
     p: Pairing,
     w: Workspace,
+    d: Detours,
     s: Settings,
     demand: Demand,
     routes: Any,
@@ -206,7 +206,7 @@ def route_pairs(
                 if not strands:
                     cursor.bad_source, cursor.bad_target = source, target
                     return CUT_OFF
-                latency_s = _send(t, h, p, w, s, crossing, strands)
+                latency_s = _send(t, h, p, w, d, s, crossing, strands)
                 _list(t, p, w, source, target, crossing, strands)
                 cursor.strands += strands
                 route.pairs += 1
@@ -218,8 +218,8 @@ def route_pairs(
             work -= end - lowest
             cursor.pair += 1
         if cursor.detoured:
-            work -= cursor.detoured * MOST_WAYPOINTS
-            latency_s = _detour(t, h, w)
+            work -= cursor.detoured * len(d.options) // len(d.commodities)
+            latency_s = _detour(t, h, w, d)
             route.latency_sum_s += latency_s * route.fabric_pairs
             route.latency_max_s += latency_s
         if cursor.entries + cursor.touched > len(entry_arc):

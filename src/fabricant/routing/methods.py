@@ -29,12 +29,11 @@ class Steering(IntEnum):
     LOCAL = 1
     NEXT_HOP = 2
     END_TO_END = 3
-    VALIANT = 4
+    PLANNED = 4  # the first switch reads the packet's waypoint from a table
     UGAL = 5
-    DIFFR = 6
 
 
-DETOURS = (Steering.VALIANT, Steering.UGAL, Steering.DIFFR)
+DETOURS = (Steering.PLANNED, Steering.UGAL)
 
 
 class Method(NamedTuple):
@@ -102,10 +101,10 @@ METHODS = {
     ),
     "reps": Method(
         "dynamic",
-        "REPS reuses up to {recycled} entropy values that came back unmarked, and else draws one of {entropies}",
+        "REPS reuses up to {recycled} entropy values that came back unmarked, and else draws one at random",
         "Ultra Ethernet NICs",
         entropy=Entropy.RECYCLED,
-        keys=("entropies", "recycled"),
+        keys=("entropies", "recycled", "freeze"),
         reacts_to="congestion marks",
     ),
     "nnhn": Method(
@@ -133,7 +132,7 @@ METHODS = {
     ),
     "source": Method(
         "engineered",
-        "Each connection takes {entropies} shortest paths in turn, written into its packets as SRv6 micro-segments",
+        "Each connection takes its shortest paths in turn, written into its packets as SRv6 micro-segments",
         f"SRv6 in switches and NICs, and {_ANY_ORDER}",
         Rule.NUMBER,
         Entropy.ROTATED,
@@ -144,7 +143,7 @@ METHODS = {
         "Valiant routing sends each packet by way of a random switch that has GPUs",
         f"switches that can detour, and {_ANY_ORDER}",
         entropy=Entropy.ROTATED,
-        steering=Steering.VALIANT,
+        steering=Steering.PLANNED,
     ),
     "ugal": Method(
         "detour",
@@ -153,16 +152,15 @@ METHODS = {
         entropy=Entropy.ROTATED,
         steering=Steering.UGAL,
         keys=("bias",),
+        defaults=(("load_weight", 0.0),),
         reacts_to="each port's queue",
     ),
     "diffr": Method(
         "detour",
-        "DiffR takes a shortest path unless its port is congested, and then one detour by a port that is idle. "
-        "Its rule is a reconstruction",
-        f"switches that can detour, and {_ANY_ORDER}",
+        "DiffR keeps traffic on its shortest paths unless they would hold it back, and then detours part of it over "
+        "idle links. This reconstruction plans the shares from the workload's bytes, before the run",
+        f"switches that can detour, a controller that knows the traffic, and {_ANY_ORDER}",
         entropy=Entropy.ROTATED,
-        steering=Steering.DIFFR,
-        keys=("bias", "idle", "load_window"),
-        reacts_to=_LOAD,
+        steering=Steering.PLANNED,
     ),
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabricant.base.arrays import Floats, Ints
-from fabricant.base.compiled import helper
+from fabricant.base.compiled import helper, signed
 from fabricant.routing.distances import UNREACHABLE
 from fabricant.routing.hashing import SOURCE_PORTS, Digests, below, mix
 from fabricant.routing.tables import MOST_PORTS, Tables
@@ -31,7 +31,6 @@ class Settings(NamedTuple):
     queue_pairs: int  # 0 for one a port
     seed: int
     pxn: bool
-    valiant: bool
     digests: Digests
 
 
@@ -199,7 +198,7 @@ def find_strands(
         if s.hashed and only != ALL_QUEUE_PAIRS:
             first, end = only, only + 1
         draw = mix(mix(mix(0, s.seed), connection), source << 32 | target)
-        lane_draw, udp_draw = below(draw, lanes), np.int64(draw & np.uint64(SOURCE_PORTS - 1))
+        lane_draw, udp_draw = below(draw, lanes), signed(draw & np.uint64(SOURCE_PORTS - 1))
         for index in range(first, end):
             lane = w.lanes[use, (index + lane_draw) % lanes if lanes > 1 else 0]
             out, back = t.port_start[sender] + lane.source, t.port_start[receiver] + lane.target

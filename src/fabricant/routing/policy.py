@@ -25,16 +25,16 @@ class Policy(Spec):
     same_hash: bool = key(False, "one hash at every switch")
     hash: Literal["crc32", "xor"] = key("crc32", "the hash of the 5-tuple")
 
-    entropies: Annotated[int, Field(ge=1, le=SOURCE_PORTS)] = key(256, "entropy values, or paths, of a connection")
+    entropies: Annotated[int, Field(ge=0, le=SOURCE_PORTS)] = key(0, "a connection's paths; 0 for the transport's")
     recycled: Annotated[int, Field(ge=1, le=1024)] = key(8, "entropy values kept for reuse")
+    freeze: Seconds = key(10e-3, "the time after a loss in which no new value is tried")
     gap: Seconds = key(0.0, "the pause in a flow after which it may change port")
-    bands: Annotated[int, Field(ge=2, le=255)] = key(8, "levels of port quality")
+    bands: Annotated[int, Field(ge=2, le=128)] = key(8, "levels of port quality")
     load_weight: Fraction = key(0.5, "the weight of load, against queue, in a port's quality")
     load_window: _Period = key(50e-6, "the time over which load is averaged")
     full_queue: Share = key(0.4, "the share of a buffer at which a queue is as bad as can be")
-    heartbeat: _Period = key(50e-6, "the time between reports of remote quality")
+    heartbeat: _Period = key(10e-6, "the time between reports of remote quality")
     bias: Fraction = key(0.1, "the share of a buffer that must be queued before a detour")
-    idle: Share = key(0.5, "the load of shortest-path traffic below which a port takes detours")
     deny: str = key("", "switches that no path may cross, joined by +")
 
     @classmethod
@@ -49,7 +49,10 @@ class Policy(Spec):
                 raise InputError(f"{name} takes no keys, so leave out '{given}'.")
             if given not in method.keys:
                 raise unknown(f"key of {name}:", given, method.keys)
-        defaults = {given: f"{value}s" if given in ("gap", "heartbeat") else value for given, value in method.defaults}
+        defaults = {
+            given: f"{value}s" if given in ("gap", "heartbeat", "load_window") else value
+            for given, value in method.defaults
+        }
         return cls.from_keys({**keys, **defaults, **own, "lb": name})
 
     def under(self, lb: str, **changes: object) -> "Policy":

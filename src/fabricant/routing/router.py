@@ -1,6 +1,7 @@
 """Routes traffic on any fabric."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from fabricant.routing.forwarding import forwarding
 from fabricant.routing.hashing import digests
 from fabricant.routing.hops import Hops
 from fabricant.routing.kernel import Demand
-from fabricant.routing.methods import Steering
 from fabricant.routing.policy import Policy
 from fabricant.routing.tables import MOST_PORTS, routing_tables
 
@@ -36,6 +36,7 @@ class Routes:
     mean_latency_s: Floats
     max_latency_s: Floats
     strands: Any  # kernel.LISTED records, if they were asked for
+    detours: kernel.Detours
 
 
 class Router:
@@ -44,6 +45,12 @@ class Router:
     def __init__(self, fabric: Fabric, receivers: Ints | None = None) -> None:
         self.fabric = fabric
         self.tables = routing_tables(fabric, receivers)
+
+    def with_efficiency(self, cable_efficiency: float) -> "Router":
+        """The same tables, for packets of another size."""
+        router = copy(self)
+        router.fabric = replace(self.fabric, cable_efficiency=cable_efficiency)
+        return router
 
     def queue_pairs(self, source: Ints, target: Ints, policy: Policy) -> Ints:
         """Into how many independent flows each transfer splits."""
@@ -67,19 +74,20 @@ class Router:
         *,
         listing: bool = False,
         numbers: Array | None = None,
+        detours: kernel.Detours = kernel.NO_DETOURS,
     ) -> Routes:
-        """With `listing` the strands are kept. `numbers` gives each of those its path, under Rule.NUMBER."""
-        tables, valiant = self.tables, policy.method.steering == Steering.VALIANT
+        """With `listing` the strands are kept. `numbers` replaces their digests, as a plan of paths or detours does."""
+        tables = self.tables
         hashes = digests(policy.hash, 1 << len(tables.ports).bit_length())
-        settings = pairing.Settings(policy.hashed, policy.qps or 0, policy.seed, policy.pxn, valiant, hashes)
+        settings = pairing.Settings(policy.hashed, policy.qps or 0, policy.seed, policy.pxn, hashes)
         # One layout for every array, so that the kernel compiles once.
         demand = Demand._make([*(np.array(column, np.int64) for column in demand[:-1]), demand.all_pairs])
-        work = self._workspace(self._most_strands(demand, policy) if listing else 0, numbers)
+        work = self._workspace(self._most_strands(demand, policy) if listing else 0, numbers, len(detours.commodities))
         hops, matcher, routes = self.forwarding(policy), _pairing(), records(len(demand.connection), kernel.ROUTE)
         cursor = work.cursor[0]
         arc, load = np.zeros(4 * len(routes), np.uint32), np.zeros(4 * len(routes))
         while status := kernel.route_pairs(
-            tables, hops, matcher, work, settings, demand, routes, arc, load, _PAIRS_BETWEEN_PAUSES
+            tables, hops, matcher, work, detours, settings, demand, routes, arc, load, _PAIRS_BETWEEN_PAUSES
         ):
             if status == kernel.CUT_OFF:
                 raise self._cut_off(int(cursor["bad_source"]), int(cursor["bad_target"]), policy)
@@ -105,6 +113,7 @@ class Router:
             mean_latency_s=routes["latency_sum_s"] / np.maximum(1, routes["pairs"]),
             max_latency_s=np.array(routes["latency_max_s"]),
             strands=work.listed[: cursor["strands"]],
+            detours=detours,
         )
 
     def _most_strands(self, demand: Demand, policy: Policy) -> int:
@@ -116,16 +125,16 @@ class Router:
             raise _too_many(least)
         return int(pairs @ (queue_pairs + 2 * ports.sum() + ports @ ports))
 
-    def _workspace(self, strands: int, numbers: Array | None) -> kernel.Workspace:
-        arcs, colours, legs = len(self.tables.ahead), len(self.tables.bundle_start) - 1, 2 * len(self.tables.ports)
+    def _workspace(self, strands: int, numbers: Array | None, commodities: int) -> kernel.Workspace:
+        arcs, colours = len(self.tables.ahead), len(self.tables.bundle_start) - 1
         return kernel.Workspace(
             cursor=records(1, kernel.CURSOR),
             load=np.zeros(arcs),
             touched=np.zeros(arcs, np.int64),
             wave=records(colours, kernel.WAVE),
             wave_order=np.zeros(colours, np.int64),
-            detoured=np.zeros(legs),
-            detoured_order=np.zeros(legs, np.int64),
+            detoured=np.zeros(commodities),
+            detoured_order=np.zeros(commodities, np.int64),
             numbers=np.zeros(0, np.uint64) if numbers is None else numbers,
             listed=records(min(strands, MOST_STRANDS), kernel.LISTED),
         )
@@ -164,5 +173,5 @@ def _pairing() -> pairing.Pairing:
 def _too_many(strands: int) -> InputError:
     return InputError(
         f"This traffic has {strands:,} connections to follow one by one, and the limit is {MOST_STRANDS:,}. "
-        "Use fewer ranks or queue pairs, or the flow engine with a method other than te."
+        "Use fewer ranks or queue pairs, or the flow engine with a static method."
     )

@@ -12,6 +12,8 @@ from fabricant.base.errors import InputError
 
 MOST_OPERATIONS = 30_000_000
 NO_GROUP = -1
+ENDLESS_BYTES = 2.0**60
+_NARROW: dict[str, type] = {"kind": np.int8, "turnstile": bool}
 
 
 class Op(IntEnum):
@@ -44,6 +46,7 @@ class Schedule:
     repeats: Ints  # how many times a transfer runs, back to back
     start_s: Floats  # the earliest
     spare: Ints  # how many of the operations that it waits for it may go ahead without
+    turnstile: Array  # of compute that takes no time: each finish that it waits for releases its next follower
     phase: Ints  # an index into `phases`
     phases: tuple[str, ...]
     before: Ints  # operation after[i] waits for operation before[i]
@@ -53,6 +56,13 @@ class Schedule:
 
     def __len__(self) -> int:
         return len(self.kind)
+
+    def sent_bytes(self) -> float:
+        """Roughly what all the transfers send."""
+        transfers = np.flatnonzero(self.kind != Op.COMPUTE)
+        kind, gpus = self.kind[transfers], np.diff(self.group_start).take(self.group[transfers], mode="clip")
+        senders = gpus * np.where(kind <= Op.EXCHANGE, 0.5, np.where(kind == Op.ALLREDUCE, 2, 1))
+        return float(senders @ (self.size_bytes * self.repeats)[transfers])
 
     def members(self, groups: Ints) -> tuple[Ints, Ints]:
         """The sizes of these groups, and their GPUs end to end."""
@@ -86,6 +96,7 @@ class ScheduleBuilder:
         repeats: ArrayLike = 1,
         start_s: ArrayLike = 0.0,
         spare: ArrayLike = 0,
+        turnstile: ArrayLike = False,
         phase: str = "traffic",
     ) -> Ints:
         if phase not in self._phases:
@@ -98,6 +109,7 @@ class ScheduleBuilder:
             repeats,
             start_s,
             spare,
+            turnstile,
             self._phases.index(phase),
         )
         columns = np.broadcast_arrays(*map(np.atleast_1d, given))
@@ -118,7 +130,7 @@ class ScheduleBuilder:
 
     def build(self) -> Schedule:
         def joined(name: str) -> Array:
-            dtype = np.int8 if name == "kind" else float if name.endswith(("_s", "_bytes")) else np.int64
+            dtype = _NARROW.get(name, float if name.endswith(("_s", "_bytes")) else np.int64)
             return np.concatenate([np.zeros(0, dtype), *self._columns[name]], axis=None, dtype=dtype)
 
         columns = {name: joined(name) for name in self._columns if name != "phases"}

@@ -17,7 +17,7 @@ def makespans_s(
 
     An operation that may go ahead without some of its predecessors is taken to wait for none, which gives a bound.
     """
-    binding = schedule.spare[schedule.after] == 0
+    binding = ((schedule.spare == 0) & ~schedule.turnstile)[schedule.after]
     before, after = schedule.before[binding], schedule.after[binding]
     waiting = np.bincount(after, minlength=len(schedule))
     time_s = np.repeat(schedule.start_s[:, None], len(durations_s), axis=1)

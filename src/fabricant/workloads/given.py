@@ -1,6 +1,6 @@
 """Traffic that names its own GPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ class GivenSchedule:
     """A ready Schedule. Placement does not move it."""
 
     schedule: Schedule
+    from_htsim: bool = False  # its file brings htsim's defaults with it
 
     def wanted_ranks(self) -> Ranks:
         gpus = self.schedule.group_gpus
@@ -27,3 +28,6 @@ class GivenSchedule:
 
     def layouts(self) -> Sequence[Runnable]:
         return [self]
+
+    def other_orders(self) -> Mapping[str, Runnable]:
+        return {}

@@ -1,7 +1,7 @@
 """A workload, and the job that it becomes on a fabric's GPUs."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Protocol
 
@@ -54,6 +54,9 @@ class Runnable(Protocol):
     def layouts(self) -> Sequence["Runnable"]:
         """The same work with its ranks in each order worth trying."""
 
+    def other_orders(self) -> Mapping[str, "Runnable"]:
+        """The same work in every other order, by the key that gives it, even if one was asked for."""
+
 
 def _parse_ranks(value: object) -> Ranks:
     first, dash, last = (part.strip() for part in str(value).partition("-"))
@@ -79,6 +82,9 @@ class Workload(Spec):
 
     def layouts(self) -> Sequence[Runnable]:
         return [self]
+
+    def other_orders(self) -> Mapping[str, Runnable]:
+        return {}
 
 
 def neighbours(wanted: int, options: Sequence[int], name: str) -> str:

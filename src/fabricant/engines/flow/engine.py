@@ -1,16 +1,14 @@
 """Runs a Schedule on a fabric at flow level."""
 
-import time
-
 import numpy as np
 
 from fabricant.base.arrays import Floats, Ints, ints, offsets
-from fabricant.base.errors import InputError
+from fabricant.base.compiled import working_cpu_s
 from fabricant.base.progress import Progress, silent
-from fabricant.engines.flow.alone import fill_alone, nic_s_per_byte, scale_up_s_per_byte
-from fabricant.engines.flow.lowering import lower
+from fabricant.engines.alone import alone
 from fabricant.engines.flow.pruning import binding_links
 from fabricant.engines.flow.simulator import NO_ROUTE, FlowSimulator
+from fabricant.engines.lowering import lower
 from fabricant.engines.run import Run
 from fabricant.fabric.graph import Fabric
 from fabricant.routing.policy import Policy
@@ -20,47 +18,30 @@ from fabricant.traffic.timing import cycle_error
 
 
 def run_flows(router: Router, schedule: Schedule, policy: Policy, progress: Progress = silent) -> Run:
-    began = time.thread_time()
-    fabric, operations = router.fabric, len(schedule)
-    if not operations:
-        raise InputError("The schedule is empty. Add a transfer or some compute.")
-    if np.any((schedule.group_gpus < 0) | (schedule.group_gpus >= fabric.gpus)):
-        raise InputError(f"The schedule names a GPU that {fabric.name} lacks. Number them from 0 to {fabric.gpus - 1}.")
+    began, fabric = working_cpu_s(), router.fabric
+    lowered = lower(schedule, router, policy, progress)
     # Counting time from the first start keeps its precision when start times are dates.
     origin_s = schedule.start_s.min()
-    tasks = _Tasks(schedule, origin_s)
-    fabric_bytes, arc_bytes = np.zeros(operations), np.zeros(len(fabric.arc_tail))
-    nic_s, scale_up_s = tasks.delay_s.copy(), tasks.delay_s.copy()
-    lowered = list(lower(schedule, router, policy, progress))
+    tasks, arc_bytes = _Tasks(schedule, origin_s), np.zeros(len(fabric.arc_tail))
     all_routes = [flows.routes for flows in lowered]
-    relayed = any(routes.relayed for routes in all_routes)
-    nic_busy_s, scale_up_busy_s = np.zeros(2 * fabric.nodes), np.zeros(len(arc_bytes))
-
     for flows, first_route in zip(lowered, offsets([len(routes.lengths) for routes in all_routes]), strict=False):
         routes = flows.routes
         flow_bytes = flows.pair_bytes / routes.queue_pairs[flows.route]
         tasks.add(flows.operation, first_route + flows.route, flow_bytes, flows.latency_s)
-        fabric_bytes += np.bincount(flows.operation, flows.pair_bytes * routes.fabric_pairs[flows.route], operations)
-        route_bytes = np.repeat(np.bincount(flows.route, flows.pair_bytes, len(routes.lengths)), routes.lengths)
-        arc_bytes += router.arc_loads(routes.entry_arc, routes.entry_load * route_bytes, policy)
-        nic_busy_s += fill_alone(nic_s, flows, nic_s_per_byte(fabric, flows, pooled=relayed))
-        scale_up_busy_s += fill_alone(scale_up_s, flows, scale_up_s_per_byte(fabric, flows))
+        arc_bytes += flows.arc_bytes(router, policy)
 
     simulator, link_arc = _simulator(fabric, all_routes)
     first, last, cause = tasks.run(simulator, progress)
     start_s = simulator.start_s[first]
     return Run(
         start_s=start_s + origin_s,
-        duration_s=simulator.finish_s[:operations] - start_s,
+        duration_s=np.where(schedule.turnstile, 0.0, simulator.finish_s[: len(schedule)] - start_s),
         cause=cause,
         limiter=np.append(link_arc, -1)[simulator.limiter[last]],
-        fabric_bytes=fabric_bytes,
-        nic_s=nic_s,
-        scale_up_s=scale_up_s,
         arc_bytes=arc_bytes,
-        busiest_port_s=float(max(nic_busy_s.max(), scale_up_busy_s.max())),
-        relayed=relayed,
-        cpu_s=time.thread_time() - began,
+        busy_s=arc_bytes / fabric.arc_goodput_bytes_s,
+        **alone(fabric, schedule, lowered)._asdict(),
+        cpu_s=working_cpu_s() - began,
     )
 
 
@@ -107,9 +88,6 @@ class _Tasks:
         schedule, operations = self.schedule, len(self.schedule)
         split, flows = np.unique(self.owner), operations + np.arange(len(self.owner))
         total = operations + len(flows) + len(split)
-        for ends in (schedule.before, schedule.after):
-            if np.any((ends < 0) | (ends >= operations)):
-                raise InputError(f"A dependency names no operation. They are numbered from 0 to {operations - 1}.")
         first = np.arange(operations)
         first[split] = np.arange(total - len(split), total)
         start_s, spare = np.zeros(total), np.zeros(total, np.int64)
@@ -123,9 +101,10 @@ class _Tasks:
             before=np.concatenate([schedule.before, first[self.owner], flows]),
             after=np.concatenate([first[schedule.after], flows, self.owner]),
             spare=spare,
+            turnstile=np.pad(schedule.turnstile, (0, total - operations)),
         )
         simulator.advance(progress=progress)
-        if not (finished := simulator.finished[:operations]).all():
+        if not (finished := simulator.finished[:operations] | schedule.turnstile).all():
             raise cycle_error(schedule, finished)
         cause, last = simulator.cause, np.arange(operations)
         last[split] = cause[split]

@@ -27,6 +27,8 @@ TASK = """bytes:f8 first:u4 end:u4 owner:i4 slot:i4 waiting:i4 first_edge:i4 del
     cause:i4 limiter:i4"""
 MEMBER = "weight:f8 task:u4"
 EDGE = "task:i4 next:i4"
+# A task that waits for this many never runs, and passes each finish on to the follower that was added last.
+TURNSTILE = 2**31 - 1
 HEAP_ITEM = "key:f8 value:u4"
 RIVAL = "rate:f8 weight:f8 slot:i4"
 COUNTERS = "now_s:f8 work:i8 members:i8 repairs:i8 timers:i8 dues:i8 ready:i8 fresh:i8 tasks:i8 finished:i8 edges:i8"
@@ -391,12 +393,17 @@ def _finish(s: State, index: int) -> None:
     count.finished += 1
     edge = task.first_edge
     while edge:
-        follower = s.tasks[s.edges[edge].task]
+        released, edge = s.edges[edge].task, s.edges[edge].next
+        turnstile = s.tasks[released]
+        if turnstile.waiting == TURNSTILE:
+            if not turnstile.first_edge:
+                continue
+            released, turnstile.first_edge = s.edges[turnstile.first_edge].task, s.edges[turnstile.first_edge].next
+        follower = s.tasks[released]
         follower.waiting -= 1
         if follower.waiting == 0:
             follower.cause = index
-            _wake(s, s.edges[edge].task, follower.start_s)
-        edge = s.edges[edge].next
+            _wake(s, released, follower.start_s)
 
 
 @kernel("the flow engine")

@@ -69,10 +69,12 @@ class FlowSimulator:
         before: ArrayLike = (),
         after: ArrayLike = (),
         spare: ArrayLike = 0,
+        turnstile: ArrayLike = False,
     ) -> Ints:
         """Add one task for each `route`, and return their numbers, which count on from earlier calls.
 
         The new task `after[i]` waits for the task `before[i]`, except that it may go ahead without `spare` of them.
+        A `turnstile` never runs: each finish that it waits for counts for its next follower, in the order given.
         """
         route = _indices("route", route, len(self._route_start) - 1, lowest=NO_ROUTE)
         first, end = self._count["tasks"], self._count["tasks"] + len(route)
@@ -89,6 +91,9 @@ class FlowSimulator:
         tasks["end"] = np.append(self._route_start[1:], 0)[route]
         tasks["owner"], tasks["finish_s"], tasks["cause"], tasks["limiter"] = kernel.WAITING, np.inf, -1, -1
         tasks["waiting"] = np.bincount(after - first, minlength=len(route)) - np.asarray(spare)
+        tasks["waiting"][np.broadcast_to(turnstile, len(route))] = kernel.TURNSTILE
+        if np.any(turnstile):
+            before, after = before[::-1].copy(), after[::-1].copy()
         self._count["tasks"] = end
         kernel.admit(self._state, first, before, after)
         return np.arange(first, end)

@@ -1,6 +1,6 @@
 """The `train` workload: its keys, their defaults, and the advice when they do not make a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
@@ -63,9 +63,11 @@ class Train(Workload):
         return self.ranks or (Ranks(self.tp * self.pp * self.dp) if self.dp else None)
 
     def layouts(self) -> Sequence[Runnable]:
-        if self.order or self.pp == 1:
-            return [self]
-        return [self.model_copy(update={"order": order}) for order in get_args(Order)]
+        return [self] if self.order else [self, *self.other_orders().values()]
+
+    def other_orders(self) -> Mapping[str, Runnable]:
+        others = [order for order in get_args(Order) if order != (self.order or "tp-dp-pp") and self.pp > 1]
+        return {f"order={order}": self.model_copy(update={"order": order}) for order in others}
 
     def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
         plan = self.plan(fabric, len(gpus))

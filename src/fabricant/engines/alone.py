@@ -1,15 +1,40 @@
 """How long operations would take if only the GPUs' own links held them back, whatever the routing chose."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from fabricant.base.arrays import Floats, labels, offsets, ragged
-from fabricant.engines.flow.lowering import Flows
+from fabricant.engines.lowering import Flows
 from fabricant.fabric.builder import joined_by
 from fabricant.fabric.graph import Fabric, Link
+from fabricant.traffic.schedule import Op, Schedule
 
 
-def nic_s_per_byte(fabric: Fabric, flows: Flows, pooled: bool) -> csr_array:
+class Alone(NamedTuple):
+    """The fields of a Run that follow from the routes, with no simulation."""
+
+    fabric_bytes: Floats
+    nic_s: Floats
+    scale_up_s: Floats
+    busiest_port_s: float
+    relayed: bool
+
+
+def alone(fabric: Fabric, schedule: Schedule, lowered: list[Flows]) -> Alone:
+    relayed = any(flows.routes.relayed for flows in lowered)
+    fabric_bytes, nic_s = np.zeros(len(schedule)), np.where(schedule.kind == Op.COMPUTE, schedule.duration_s, 0.0)
+    scale_up_s, nic_busy_s, scale_up_busy_s = nic_s.copy(), np.zeros(2 * fabric.nodes), np.zeros(len(fabric.arc_tail))
+    for flows in lowered:
+        crossing_bytes = flows.pair_bytes * flows.routes.fabric_pairs[flows.route]
+        fabric_bytes += np.bincount(flows.operation, crossing_bytes, len(schedule))
+        nic_busy_s += _fill(nic_s, flows, _nic_s_per_byte(fabric, flows, pooled=relayed))
+        scale_up_busy_s += _fill(scale_up_s, flows, _scale_up_s_per_byte(fabric, flows))
+    return Alone(fabric_bytes, nic_s, scale_up_s, float(max(nic_busy_s.max(), scale_up_busy_s.max())), relayed)
+
+
+def _nic_s_per_byte(fabric: Fabric, flows: Flows, pooled: bool) -> csr_array:
     """For each connection, the time that a byte for each of its pairs takes of every GPU's NICs, out and in.
 
     With `pooled`, a sender may use all NICs of its scale-up domain, as it can with PXN.
@@ -30,7 +55,7 @@ def nic_s_per_byte(fabric: Fabric, flows: Flows, pooled: bool) -> csr_array:
     return csr_array(entries, shape=(len(pairs.start) - 1, len(rate)))
 
 
-def scale_up_s_per_byte(fabric: Fabric, flows: Flows) -> csr_array:
+def _scale_up_s_per_byte(fabric: Fabric, flows: Flows) -> csr_array:
     """The same for every scale-up arc."""
     routes = flows.routes
     arc_s = np.repeat(fabric.link_kind == Link.SCALE_UP, 2) / fabric.arc_goodput_bytes_s
@@ -43,7 +68,7 @@ def scale_up_s_per_byte(fabric: Fabric, flows: Flows) -> csr_array:
     return matrix
 
 
-def fill_alone(alone_s: Floats, flows: Flows, s_per_byte: csr_array) -> Floats:
+def _fill(alone_s: Floats, flows: Flows, s_per_byte: csr_array) -> Floats:
     """Write each operation's time alone. Returns how long they keep each of the links busy, all together."""
     firsts = np.flatnonzero(np.diff(flows.operation, prepend=-1))
     connection, size_bytes = flows.connection[flows.route[firsts]], np.add.reduceat(flows.pair_bytes, firsts)

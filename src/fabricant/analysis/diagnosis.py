@@ -1,0 +1,90 @@
+"""Which known failures a run suffers from.
+
+The transfers that lost most time are examined one by one. For each, the load on its links while it ran is set beside
+the load on its own NICs, and beside what even spraying would have put there. A failure is reported when the transfers
+that show it have lost enough time to matter.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from fabricant.analysis.contention import Study
+from fabricant.analysis.examination import arrives_over_time, examine
+from fabricant.analysis.explanation import critical_path, transfer_name
+from fabricant.analysis.finding import CLEARLY, MOST_NAMED, Finding, Mode
+from fabricant.analysis.result import Result
+from fabricant.base.arrays import Floats, Ints, offsets
+from fabricant.base.units import listed
+
+# What a failure must cost: a share of the run on its critical path, or of all transfers' times together.
+_OF_THE_RUN, _OF_ALL_TRANSFERS = 0.03, 0.15
+_EXAMINED = 16
+
+
+def diagnose(result: Result) -> list[Finding]:
+    """The costliest first. Poor placement shows only in a second run, so it is not among them."""
+    run, schedule = result.run, result.traffic.schedule
+    if reordering := _reordering(result):
+        return [reordering]  # what is sent again swamps every other sign
+    alone_s = np.maximum(run.nic_s, run.scale_up_s)
+    lost_s = (run.duration_s - alone_s) * (run.duration_s > CLEARLY * alone_s) * (run.fabric_bytes > 0)
+    if not lost_s.any():
+        return []
+    study = Study(result)
+    # Each sample comes with the lost time that matters, and the only failure that it speaks for, if any. When transfers
+    # arrive at random the last to finish is down to chance, unless it was starved.
+    samples: list[tuple[dict[int, float], float, Mode | None]] = []
+    for first, end in pairwise(offsets([len(job.schedule) for job in result.traffic.jobs])):
+        path = critical_path(run, int(first + np.argmax(run.finish_s[first:end])))
+        span_s = run.finish_s[path[0]] - run.start_s[first:end].min()
+        if lost_s[path].any():
+            samples.append(
+                (_sample(path, lost_s), span_s * _OF_THE_RUN, "starvation" if arrives_over_time(result) else None)
+            )
+    if not schedule.duration_s.any():
+        samples.append((_sample(np.flatnonzero(lost_s), lost_s), run.duration_s.sum() * _OF_ALL_TRANSFERS, None))
+
+    victims = sorted({victim for sample, *_ in samples for victim in sample}, key=lambda victim: -lost_s[victim])
+    found = [finding for victim in victims for finding in examine(study, victim)]
+
+    def cost(mode: Mode) -> float:
+        shows = {finding.victim for finding in found if finding.mode == mode}
+        speaking = ((sample, enough_s) for sample, enough_s, only in samples if only in (None, mode))
+        return max(
+            (sum(sample[v] for v in shows & sample.keys()) / enough_s for sample, enough_s in speaking), default=0
+        )
+
+    costs = {mode: cost(mode) for mode in dict.fromkeys(finding.mode for finding in found)}
+    modes = sorted((mode for mode in costs if costs[mode] >= 1), key=lambda mode: -costs[mode])
+    return [next(finding for finding in found if finding.mode == mode) for mode in modes]
+
+
+def _sample(operations: Ints, lost_s: Floats) -> dict[int, float]:
+    """A few of the operations, picked evenly by lost time, with the lost time that each stands for."""
+    operations = operations[np.argsort(-lost_s[operations], kind="stable")]
+    reached_s = np.cumsum(lost_s[operations])
+    picked, times = np.unique(
+        np.searchsorted(reached_s, reached_s[-1] * np.arange(_EXAMINED) / _EXAMINED), return_counts=True
+    )
+    return dict(zip(operations[picked].tolist(), (times * reached_s[-1] / _EXAMINED).tolist(), strict=True))
+
+
+def _reordering(result: Result) -> Finding | None:
+    packets, schedule = result.run.packets, result.traffic.schedule
+    if not packets or result.traffic.engine.transport.recovery == "selective" or result.policy.lb in ("ecmp", "dmodk"):
+        return None
+    useful_s, busy_s = result.run.nic_s[packets.resent > 0].sum(), result.run.duration_s[packets.resent > 0].sum()
+    if not packets.reordered.any() or packets.drops.sum() > packets.reordered.sum() or busy_s <= CLEARLY * useful_s:
+        return None
+    first_time = result.fabric_bytes / result.fabric.catalogue.wire.payload_bytes
+    if packets.resent.sum() < _OF_THE_RUN * first_time:
+        return None
+    worst = np.argsort(-packets.resent, kind="stable")[: min(MOST_NAMED, np.count_nonzero(packets.resent))]
+    flows = tuple(transfer_name(result.fabric, schedule, operation) for operation in worst)
+    evidence = (
+        f"{packets.reordered.sum():,} packets arrived out of order. Go-back-N takes that for loss, so "
+        f"{packets.resent.sum():,} were sent again, {packets.resent.sum() / first_time:.3g} times the traffic itself. "
+        f"The worst hit: {listed(flows)}."
+    )
+    return Finding("reordering", evidence, flows=flows)

@@ -1,0 +1,80 @@
+"""Which simulator runs a schedule, and with what transport."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+from fabricant.base.errors import InputError, unknown
+from fabricant.base.progress import Progress, silent
+from fabricant.engines.flow.engine import run_flows
+from fabricant.engines.run import Run
+from fabricant.engines.transport import Transport
+from fabricant.engines.wire import wire_of
+from fabricant.routing.policy import Policy
+from fabricant.routing.router import Router
+from fabricant.traffic.schedule import ENDLESS_BYTES, Schedule
+
+EngineName = Literal["flow", "packet"]
+_FLOW_MODEL = "Flows share links by max-min fairness, with no queues, loss or congestion control."
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: EngineName = "flow"
+    transport: Transport = field(default_factory=Transport)
+    until_s: float | None = None  # the limit on simulated time
+    telemetry: bool = False
+
+    def __post_init__(self) -> None:
+        if self.name not in get_args(EngineName):
+            raise unknown("engine", self.name, get_args(EngineName))
+
+    def refusal(self, policy: Policy) -> str | None:
+        """Why this engine cannot stand for the policy, if it cannot."""
+        transport = self.transport
+        if policy.lb == "reps" and transport.path_states:
+            return (
+                "REPS and MRC's path states both choose entropy values. Use --transport uec, or --lb spray or source."
+            )
+        if self.name == "packet":
+            return None
+        usual = Transport.of(transport.preset, transport.like == "htsim")
+        changed = [
+            name for name, value in transport if value != getattr(usual, name) and name not in ("payload", "header")
+        ]
+        reasons = {
+            f"{policy.lb} reacts to {policy.method.reacts_to}": policy.method.reacts_to,
+            f"Under {policy.lb}, {transport.preset} loses its rate to reordering": transport.recovery != "selective"
+            and not policy.hashed,
+            "Denied paths are a sender's state": policy.deny,
+            "Few entropy values make a sender's paths uneven": policy.entropies,
+            f"The transport's '{next(iter(changed), '')}' acts on packets and queues": changed,
+            "A limit on time gives the state of a run in flight": self.until_s is not None,
+            "Telemetry follows queues": self.telemetry,
+        }
+        reason = next((reason for reason, holds in reasons.items() if holds), None)
+        return reason and f"{reason}, which the flow engine does not model. Use --engine packet."
+
+    def run(self, router: Router, schedule: Schedule, policy: Policy, progress: Progress = silent) -> Run:
+        if refusal := self.refusal(policy):
+            raise InputError(refusal)
+        if self.until_s is None and schedule.size_bytes.max(initial=0) == ENDLESS_BYTES:
+            raise InputError("Some flows are endless, so the run needs a limit. Try --engine packet --until 1ms.")
+        wire, usual, notes = wire_of(router, self.transport, policy), router.fabric.cable_efficiency, []
+        # In the flow engine a table of cables has no headers.
+        if wire.efficiency != usual and (usual < 1 or self.name == "packet"):
+            router, notes = router.with_efficiency(wire.efficiency), [wire.describe()]
+        if self.name == "flow":
+            return replace(run_flows(router, schedule, policy, progress), assumptions=(*notes, _FLOW_MODEL))
+        from fabricant.engines.packet.engine import run_packets  # most commands can do without its import time
+
+        run = run_packets(
+            router,
+            schedule,
+            self.transport.completed(policy),
+            self.transport,
+            wire,
+            self.until_s,
+            self.telemetry,
+            progress,
+        )
+        return replace(run, assumptions=(*notes, *run.assumptions))

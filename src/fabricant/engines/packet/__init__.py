@@ -1,0 +1,1 @@
+"""The packet engine: queues, congestion control and loss, one event a hop."""
