@@ -1,8 +1,8 @@
 """Run the packet engine beside htsim: `python benchmarks/packet_vs_htsim.py HTSIM_UEC CASES [WORD]`.
 
-HTSIM_UEC is the path of htsim's UEC program, with htsim_roce beside it. CASES is a folder with a results.json that lists
-.topo and .cm files with htsim's flags, or `fresh` for other sizes and oversubscriptions, drawn here. WORD picks the
-cases that contain it. Completion times are means over a case's seeds; CPU time and memory are of its first.
+HTSIM_UEC is the path of htsim's UEC program, with htsim_roce beside it. CASES is a folder with a results.json that
+lists .topo and .cm files with htsim's flags, or `fresh` for other sizes and oversubscriptions, drawn here. WORD picks
+the cases that contain it. Completion times are means over a case's seeds, and CPU time and memory are of one run.
 """
 
 import json
@@ -109,7 +109,10 @@ def main(program, cases, word=""):
             mean_s, last_s, our_s, our_bytes, whole_s = ours(case, folder)
             gaps = f"{mean_s / their_mean_s - 1:+.1%} | {last_s / their_last_s - 1:+.1%}"
             times = f"{their_s:.3g} s | {our_s:.3g} s | {their_s / our_s:.0f} | {whole_s:.2g} s"
-            print(f"| {case['name']} | {gaps} | {times} | {their_bytes / 1e6:,.0f} MB | {our_bytes / 1e6:,.0f} MB |", flush=True)
+            print(
+                f"| {case['name']} | {gaps} | {times} | {their_bytes / 1e6:,.0f} MB | {our_bytes / 1e6:,.0f} MB |",
+                flush=True,
+            )
             ratios += [their_s / our_s] if their_s > COUNTED_FROM_S else []
     if ratios:
         mean = statistics.geometric_mean(ratios)

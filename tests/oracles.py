@@ -6,6 +6,8 @@ from fractions import Fraction
 
 import networkx as nx
 import numpy as np
+from scipy.optimize import linprog
+from scipy.sparse import block_diag, coo_array, eye, hstack
 
 import fabricant
 from fabricant.fabric.graph import Link
@@ -100,3 +102,22 @@ def mean_path(fabric):
 def without_latency(spec):
     fabric = fabricant.load_fabric(spec)
     return replace(fabric, link_latency_s=np.zeros(len(fabric.link_ends)))
+
+
+def concurrent_flow_s(fabric, schedule):
+    """The least time for equal sends over any paths through the switches: a linear program with a flow for each."""
+    arcs = fabric.arcs(Link.CABLE)
+    tail, head, columns = fabric.arc_tail[arcs], fabric.arc_head[arcs], np.arange(len(arcs))
+    leaving = coo_array(
+        (np.repeat([1.0, -1.0], len(arcs)), (np.r_[tail, head], np.r_[columns, columns])), (fabric.nodes, len(arcs))
+    )
+    nics = schedule.group_gpus.reshape(-1, 2) + fabric.gpus
+    supply = np.zeros((len(nics), fabric.nodes))
+    supply[np.arange(len(nics))[:, None], nics] = -1, 1
+    usable = (fabric.node_forwards[tail] | (tail == nics[:, :1])) & (fabric.node_forwards[head] | (head == nics[:, 1:]))
+    kept = np.flatnonzero(np.r_[True, usable.ravel()])
+    conserved = hstack([supply.reshape(-1, 1), block_diag([leaving] * len(nics))]).tocsc()[:, kept]
+    loads = hstack([np.zeros((len(arcs), 1)), *[eye(len(arcs))] * len(nics)]).tocsc()[:, kept]
+    capacity = fabric.arc_goodput_bytes_s[arcs] / 1e10
+    best = linprog(-1.0 * (kept == 0), loads, capacity, conserved, np.zeros(supply.size), method="highs-ipm")
+    return schedule.size_bytes[0] / (best.x[0] * 1e10)

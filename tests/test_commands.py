@@ -1,3 +1,5 @@
+import csv
+import json
 import re
 import shlex
 import subprocess
@@ -165,3 +167,28 @@ def test_documented_examples_run(page, command, tmp_path, monkeypatch):
             assert command(*shlex.split(line, comments=True)) is not None
     for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / target).exists()
+
+
+def test_a_packet_run_writes_its_tables_page_and_trace(command, write, tmp_path):
+    names = ["<b>", "=x", "h2", "h3"]
+    fabric = write("f.csv", "\n".join(["a,b,gbps,latency_us", *(f"{name},</script>s,400,1" for name in names)]))
+    files = {name: tmp_path / f"{name}.csv" for name in ("flows", "links", "telemetry", "paths")}
+    options = [word for name, path in files.items() for word in (f"--{name}", path)]
+    options += ["--trace", tmp_path / "t.json", "-o", tmp_path / "r.html", "--lb", "ecmp", "--json"]
+    found = command("simulate", fabric, "incast:size=1MB", "--engine", "packet", *options)
+    tables = {name: list(csv.DictReader(path.read_text().splitlines())) for name, path in files.items()}
+    for name, column in (("flows", "resent"), ("links", "trims"), ("telemetry", "trims")):
+        assert sum(int(row[column]) for row in tables[name]) == found["packets"]["trims"] > 0
+    assert [row["src"] for row in tables["paths"]] == ["'=x", "h2", "h3"]
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert max(event["ts"] for event in events if event["ph"] == "e") == pytest.approx(found["time_s"] * 1e6, abs=1e-3)
+    assert sum(event["args"]["value"] for event in events if event["name"] == "trims") == found["packets"]["trims"]
+    page = (tmp_path / "r.html").read_text()
+    assert all(f">{title}<" in page for title in ("Load", "Queue depth", "Marks", "Trims", "Retransmissions"))
+    assert "</script>s" not in page
+
+
+def test_a_deadlock_fails_the_command_and_still_writes_its_files(command, tmp_path):
+    arguments = ["torus:dims=5,server=host", "shift:by=2,size=8MB", "--engine", "packet", "--flows", tmp_path / "f.csv"]
+    assert "Deadlock" in command("simulate", *arguments, "--transport", "roce-pfc:lanes=1", fails=True)
+    assert (tmp_path / "f.csv").exists()

@@ -145,7 +145,7 @@ def test_the_case_script(shared, tmp_path):
 
 
 def test_kernels_stay_in_bounds_when_run_as_plain_python():
-    chosen = "crowded or midway or come_back or random_graphs or brute_force"
+    chosen = "crowded or midway or come_back or random_graphs or brute_force or small_runs"
     arguments = [
         sys.executable,
         "-m",

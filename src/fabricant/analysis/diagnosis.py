@@ -18,7 +18,7 @@ from fabricant.base.arrays import Floats, Ints, offsets
 from fabricant.base.units import listed
 
 # What a failure must cost: a share of the run on its critical path, or of all transfers' times together.
-_OF_THE_RUN, _OF_ALL_TRANSFERS = 0.03, 0.15
+_OF_THE_RUN, _OF_ALL_TRANSFERS = 0.03, 0.2
 _EXAMINED = 16
 
 
@@ -32,17 +32,18 @@ def diagnose(result: Result) -> list[Finding]:
     if not lost_s.any():
         return []
     study = Study(result)
-    # Each sample comes with the lost time that matters, and the only failure that it speaks for, if any. When transfers
-    # arrive at random the last to finish is down to chance, unless it was starved.
-    samples: list[tuple[dict[int, float], float, Mode | None]] = []
-    for first, end in pairwise(offsets([len(job.schedule) for job in result.traffic.jobs])):
+    # Each sample comes with the lost time that matters, and the only failure that it speaks for, if any. A starved
+    # transfer need not finish last, and when transfers arrive at random the one that does is down to chance.
+    worst, span_s = int(np.argmax(lost_s)), result.time_s - run.start_s.min()
+    samples: list[tuple[dict[int, float], float, Mode | None]] = [({worst: lost_s[worst]}, span_s / 4, "starvation")]
+    job_start = offsets([len(job.schedule) for job in result.traffic.jobs])
+    for first, end in [] if arrives_over_time(result) else pairwise(job_start):
         path = critical_path(run, int(first + np.argmax(run.finish_s[first:end])))
-        span_s = run.finish_s[path[0]] - run.start_s[first:end].min()
         if lost_s[path].any():
             samples.append(
-                (_sample(path, lost_s), span_s * _OF_THE_RUN, "starvation" if arrives_over_time(result) else None)
+                (_sample(path, lost_s), (run.finish_s[path[0]] - run.start_s[first:end].min()) * _OF_THE_RUN, None)
             )
-    if not schedule.duration_s.any():
+    if not schedule.duration_s.any() or arrives_over_time(result):
         samples.append((_sample(np.flatnonzero(lost_s), lost_s), run.duration_s.sum() * _OF_ALL_TRANSFERS, None))
 
     victims = sorted({victim for sample, *_ in samples for victim in sample}, key=lambda victim: -lost_s[victim])

@@ -178,7 +178,9 @@ class _Examination:
             if slower > 1
             else f"{self._link(arc)} lies on more than its share of the paths"
         )
-        evidence = f"{cause}. Under an even split it is {uneven:.3g} times as busy as all {len(ways)} that share the load"
+        evidence = (
+            f"{cause}. Under an even split it is {uneven:.3g} times as busy as all {len(ways)} that share the load"
+        )
         return self._finding("asymmetry", arc, evidence, slower)
 
     def _oversubscription(self, arc: int, excess: float) -> Finding:

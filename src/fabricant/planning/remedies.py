@@ -285,7 +285,7 @@ def _placements(trial: Trial) -> Iterator[_Candidate]:
 def _upgrade(trial: Trial, finding: Finding) -> _Candidate:
     fabric: Fabric = trial.router.fabric
     rate, link = fabric.link_rate_bytes_s.copy(), finding.arc // 2
-    if finding.mode == "oversubscription":
+    if finding.mode != "asymmetry" and fabric.between_switches[finding.arc]:
         rate[fabric.between_switches[::2]] *= finding.excess
         change, needs = f"{finding.excess:.3g} times the bandwidth between switches", "more or faster uplinks"
     else:

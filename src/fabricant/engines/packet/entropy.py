@@ -58,7 +58,7 @@ def next_entropy(s: State, flow: Any, now_s: float) -> Any:
 def learn(s: State, flow: Any, answer: Any) -> None:
     """From an ACK, a NACK or a loss. A packet trimmed at the last hop had a good path."""
     k, c = s.settings[0], s.connections[flow.strand]
-    good = not answer.flags & MARKED and (answer.kind == ACK or answer.flags & AT_LAST_HOP)
+    good = not answer.bits & MARKED and (answer.kind == ACK or answer.bits & AT_LAST_HOP)
     if k.entropy == Entropy.RECYCLED:
         if answer.kind == LOST:
             c.frozen_s = answer.time_s + k.freeze
@@ -68,7 +68,7 @@ def learn(s: State, flow: Any, answer: Any) -> None:
             c.recycled, c.ever_recycled = min(c.recycled + 1, k.recycled), min(c.ever_recycled + 1, k.recycled)
     elif k.path_states:
         state = s.entropy_memory[flow.strand, answer.entropy]
-        if state == BAD and answer.kind == ACK and answer.flags & UNTIMED:
+        if state == BAD and answer.kind == ACK and answer.bits & UNTIMED:
             state, c.usable = 0, c.usable + 1
         elif state < BAD and answer.kind == LOST and c.usable > k.least_usable:
             state, c.usable = BAD, c.usable - 1

@@ -48,7 +48,7 @@ def _has_room(s: State, strands: int) -> bool:
     """For a chunk of events, or for an operation with so many strands."""
     count = s.counters[0]
     count.wanted_strands = strands
-    count.chunks_wanted = count.chunks_live + _BUCKETS + strands // CHUNK + _POSTS + s.settings[0].widest_message
+    count.chunks_wanted = count.chunks_live + _BUCKETS + strands // CHUNK + _POSTS + s.settings[0].widest_step
     return bool(
         count.chunks_wanted <= len(s.next_chunk)
         and count.held_live + CHUNK < len(s.held)

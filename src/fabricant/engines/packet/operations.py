@@ -62,6 +62,26 @@ def _allow(s: State, message: Any, steps: int, now_s: float) -> None:
 
 
 @helper
+def _pass_on(s: State, first: int, steps: int, now_s: float) -> None:
+    """A rank starts a step of a ring when the one before has arrived on all its channels."""
+    s.messages[first].brought, slot = steps, s.messages[first].beside
+    while slot != first:
+        steps, slot = min(steps, s.messages[slot].brought), s.messages[slot].beside
+    while s.messages[slot].ready < steps:
+        _allow(s, s.messages[slot], steps, now_s)
+        slot = s.messages[slot].beside
+
+
+@helper
+def _join_channels(s: State, slot: int, source: int) -> None:
+    message, sender = s.messages[slot], s.senders[source]
+    message.beside = slot
+    if sender.launch == s.counters[0].events:
+        message.beside, s.messages[sender.message].beside = s.messages[sender.message].beside, slot
+    sender.launch, sender.message = s.counters[0].events, slot
+
+
+@helper
 def deliver(s: State, flow: Any, size: int, now_s: float) -> None:
     count, message = s.counters[0], s.messages[flow.message]
     count.delivered_bytes += size * (not flow.scale_up)
@@ -70,7 +90,7 @@ def deliver(s: State, flow: Any, size: int, now_s: float) -> None:
     if message.delivered >= message.next_step_at:
         steps = min(message.steps, message.delivered // message.step_bytes + 1)
         message.next_step_at = steps * message.step_bytes if steps < message.steps else 2**63 - 1
-        _allow(s, s.messages[message.follower], steps, now_s)
+        _pass_on(s, message.follower, steps, now_s)
     if flow.scale_up or not s.settings[0].ends_on_ack:
         count_done(s, message, size, now_s)
 
@@ -137,6 +157,7 @@ def launch(s: State, slot: int) -> None:
             leader = s.strands[strand]
             message, strand = _open_message(s, slot, part, strand, op.launch_s)
             if leader.in_ring:
+                _join_channels(s, message, leader.source)
                 if ring_first:
                     s.messages[ring_last].follower = message
                 ring_first, ring_last = ring_first or message, message

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Array, Ints, grouped, ints, joined_records, offsets, records
+from fabricant.base.arrays import Array, Ints, grouped, ints, joined_records, labels, offsets, records
 from fabricant.base.errors import InputError
 from fabricant.engines.lowering import Flows
 from fabricant.engines.packet import state
@@ -22,7 +22,7 @@ class Plan(NamedTuple):
     parts: Any
     ops: Any
     followers: Array
-    widest_message: int
+    widest_step: int  # the most flows that one arrival can let send
     detours: Detours
 
 
@@ -52,7 +52,10 @@ def plan(fabric: Fabric, schedule: Schedule, lowered: list[Flows], origin_s: flo
         schedule.repeats > 0
     )
     ops["repeats"] = np.where(ops["strands"] > 0, schedule.repeats, 1)
-    widest = int(np.diff(np.flatnonzero(strands["opens"]), append=len(strands)).max(initial=0))
+    in_rings = (listed for flows, listed in zip(lowered, each_listed, strict=True) if flows.pairs.steps is not None)
+    widest = max(
+        (np.bincount(labels(each["route"], each["source"])).max() for each in in_rings if len(each)), default=0
+    )
     followers = (schedule.after[by_leader] + 1).astype(np.uint32)
     return Plan(
         joined_records(each_listed, LISTED),
@@ -82,7 +85,7 @@ def _changes(*columns: Array) -> Array:
 
 def _strands(fabric: Fabric, flows: Flows, listed: Any) -> Any:
     strands = records(len(listed), state.STRAND)
-    for name in ("digest", "entry_arc", "exit_arc", "back", "scale_up"):
+    for name in ("digest", "entry_arc", "exit_arc", "back", "source", "scale_up"):
         strands[name] = listed[name]
     new_pair = _changes(*(listed[name] for name in ("route", "pair", "source")))
     opens = new_pair | _changes(listed["scale_up"])

@@ -159,7 +159,7 @@ def transmit(s: State, packet: Any, arc: int, lane: int, now_s: float, flags: in
     port.free_s = max(now_s, port.free_s) + size * port.s_per_byte
     port.sent_bytes += size
     sent = _put_on_wire(s, packet, arc, port.free_s + port.latency_s)
-    sent.lane, sent.flags = lane, flags
+    sent.lane, sent.bits = lane, flags
     if k.flow_control:
         if port.in_switch and (waited or k.flow_control == CREDITS):
             _count_out(s, packet, size, port.free_s, waited)
@@ -213,7 +213,7 @@ def _overflow(s: State, packet: Any, arc: int, queue: Any) -> None:
         packet.sent_s, packet.offset, packet.digest = spared.sent_s, spared.offset, spared.digest
         packet.flow, packet.exit_arc, packet.row = spared.flow, spared.exit_arc, spared.row
         packet.payload, packet.entropy = spared.payload, spared.entropy
-        packet.kind, packet.flags = spared.kind, spared.flags
+        packet.kind, packet.bits = spared.kind, spared.bits
 
 
 @helper
@@ -229,7 +229,7 @@ def _enqueue(s: State, packet: Any, arc: int, lane: int) -> bool:
             return True
         s.tallies[arc].trims += 1
         packet.kind = TRIMMED
-        packet.flags |= AT_LAST_HOP * (arc == packet.exit_arc)
+        packet.bits |= AT_LAST_HOP * (arc == packet.exit_arc)
         return False
     if k.flow_control and port.in_switch:
         inlet = s.inlets[packet.arc, packet.lane]
@@ -262,7 +262,7 @@ def offer(s: State, packet: Any, arc: int) -> None:
     if packet.kind == DATA or not s.settings[0].control_priority:
         lane = _lane(s, packet, arc)
         if not (port.awake | port.blocked >> lane & 1 | (port.free_s - packet.time_s > port.ahead_s)):
-            transmit(s, packet, arc, lane, packet.time_s, packet.flags, False)
+            transmit(s, packet, arc, lane, packet.time_s, packet.bits, False)
             port.peak_s = max(port.peak_s, port.free_s - packet.time_s)
             return
         if _enqueue(s, packet, arc, lane):
@@ -281,7 +281,7 @@ def send_waiting(s: State, arc: int, now_s: float) -> None:
     queue = s.queues[arc, np.uint32(lane)]
     slot = queue.first
     packet = s.held[slot]
-    flags = signed(packet.flags)
+    flags = signed(packet.bits)
     if queue.bytes > queue.mark_low_bytes and packet.kind == DATA:
         flow = s.flows[packet.flow]
         if now_s - packet.time_s > flow.longest_wait_s:

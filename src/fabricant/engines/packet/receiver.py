@@ -49,7 +49,7 @@ def receive(s: State, packet: Any) -> Any:
     """Returns whether the packet has become an answer."""
     k, flow = s.settings[0], s.flows[packet.flow]
     end, answer = packet.offset + packet.payload, NACK
-    flow.reordered += (end < flow.highest) & (packet.flags & (RESENT | UNTIMED) == 0)
+    flow.reordered += (end < flow.highest) & (packet.bits & (RESENT | UNTIMED) == 0)
     flow.highest = max(flow.highest, end)
     if packet.kind != TRIMMED:
         first = not flow.received
@@ -57,10 +57,10 @@ def receive(s: State, packet: Any) -> Any:
         flow.received += size
         flow.unanswered += size
         # A packet that asked for an answer and came early is owed another when the gaps close.
-        flow.asked |= packet.flags & ASKS != 0
+        flow.asked |= packet.bits & ASKS != 0
         closed = flow.asked and flow.received >= flow.highest
         flow.asked &= not closed
-        due = first or closed or packet.flags & (ASKS | MARKED) != 0 or flow.unanswered >= k.ack_every
+        due = first or closed or packet.bits & (ASKS | MARKED) != 0 or flow.unanswered >= k.ack_every
         answer = NACK if gap else ACK if due else _SILENT
         if size:
             deliver(s, flow, size, packet.time_s)
@@ -70,7 +70,7 @@ def receive(s: State, packet: Any) -> Any:
         flow.unanswered = 0
     strand = s.strands[flow.strand]
     packet.kind, packet.offset, packet.digest = answer, flow.received, digest_of(s, strand, packet.entropy)
-    packet.flags &= MARKED | UNTIMED | AT_LAST_HOP
+    packet.bits &= MARKED | UNTIMED | AT_LAST_HOP
     packet.arc, packet.exit_arc = strand.exit_arc, strand.entry_arc ^ 1
     packet.row = s.hops.ahead[strand.entry_arc].row
     return True

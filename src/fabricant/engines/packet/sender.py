@@ -171,10 +171,10 @@ def _hear_receiver(s: State, flow: Any, answer: Any) -> None:
         return
     if k.ends_on_ack:
         count_done(s, s.messages[flow.message], acked, now_s)
-    marked = answer.flags & MARKED != 0
+    marked = answer.bits & MARKED != 0
     if k.congestion == NSCC:
         acknowledged(
-            k, c, now_s, acked, _in_flight(flow), marked, (now_s - answer.sent_s) * (not answer.flags & UNTIMED)
+            k, c, now_s, acked, _in_flight(flow), marked, (now_s - answer.sent_s) * (not answer.bits & UNTIMED)
         )
     elif k.congestion == DCQCN and marked:
         notified(k, s.rates[flow.strand], now_s, s.ports[flow.entry_arc].s_per_byte)

@@ -36,7 +36,7 @@ def initial_state(
     arcs, lane_count = len(fabric.arc_tail), lanes.count if lanes else 1
     settings = _settings(fabric, policy, transport, wire, sizing)
     ports = _ports(fabric, transport, wire, sizing, settings["tick_s"][0])
-    settings["lanes"], settings["widest_message"] = lane_count, plan.widest_message
+    settings["lanes"], settings["widest_step"] = lane_count, plan.widest_step
     order = records(arcs if lanes else 0, state.ORDER)
     if lanes:
         order["group"], order["rank"] = lanes.group, lanes.rank
@@ -67,6 +67,7 @@ def initial_state(
         rates=rates,
         flows=records(0, state.FLOW),
         messages=records(0, state.MESSAGE),
+        senders=records(fabric.gpus, state.SENDER),
         parts=plan.parts,
         ops=plan.ops,
         followers=plan.followers,
@@ -112,7 +113,7 @@ def _settings(fabric: Fabric, policy: Policy, transport: Transport, wire: Wire, 
         "measures_load": "load_weight" in method.keys and policy.load_weight > 0,
     }
     settings = records(1, state.SETTINGS)
-    for name in {*settings.dtype.names} - {"lanes", "widest_message"}:
+    for name in {*settings.dtype.names} - {"lanes", "widest_step"}:
         settings[name] = values[name]
     return settings
 

@@ -19,7 +19,7 @@ from fabricant.routing.kernel import Detours
 DATA, TRIMMED, PROBE, ACK, NACK = range(5)
 DROPPED, LOST, TIMEOUT, PACED = range(5, 9)
 WAKE, PAUSE, RESUME, CREDIT, LAUNCH, FINISH = range(9, 15)
-# A packet's flags.
+# A packet's bits.
 MARKED, ASKS, RESENT, UNTIMED, AT_LAST_HOP, MAY_DETOUR, TO_WAYPOINT = (1 << bit for bit in range(7))
 NO_ARC = -1
 
@@ -30,7 +30,7 @@ BAD, DENIED = 254, 255
 
 # One cache line. `arc` is the one that it last crossed, and `offset` in an answer is the bytes received so far.
 EVENT = """time_s:f8 sent_s:f8 offset:i8 digest:u8 flow:u4 arc:u4 exit_arc:u4 row:i4 payload:u4 next:u4 entropy:u2
-    kind:u1 flags:u1 lane:u1"""
+    kind:u1 bits:u1 lane:u1"""
 BUCKET = "first:u4 last:u4 filled:u4"
 # A port has promised its wire up to `free_s`, and promises it at most `ahead_s` in advance. `occupied` and `blocked`
 # have a bit for each virtual lane. A port that is `awake` has a WAKE event coming.
@@ -43,8 +43,8 @@ INLET = """held_bytes:i8 peak_bytes:i8 xoff_bytes:f4 xon_bytes:f4 limit_bytes:f4
 TALLY = "marks:i8 trims:i8 drops:i8 detours:i8 paused_s:f8 paused_at_s:f8 load:f8 load_at_s:f8"
 ORDER = "group:u4 rank:u4"
 
-STRAND = """digest:u8 share_from:f8 share_to:f8 delay_s:f8 entry_arc:u4 exit_arc:u4 back:u4 scale_up:? opens:? in_ring:?
-    closes_ring:?"""
+STRAND = """digest:u8 share_from:f8 share_to:f8 delay_s:f8 entry_arc:u4 exit_arc:u4 back:u4 source:u4
+    scale_up:? opens:? in_ring:? closes_ring:?"""
 # Congestion state, by strand. Bytes are payload.
 CONNECTION = """window_bytes:f8 most_bytes:f8 base_rtt_s:f8 mean_delay_s:f8 credit:f8 adjust_at_s:f8 period_ends_s:f8
     cut_at_s:f8 scale:f4 unadjusted_bytes:u4 period_bytes:i8 calm_bytes:i8 ignored_bytes:i8 entropy:u2 recycled:u2
@@ -56,10 +56,11 @@ RATE = """rate:f8 target:f8 alpha:f8 alpha_at_s:f8 cut_at_s:f8 raise_at_s:f8 tim
 FLOW = """sent:i8 limit:i8 acked:i8 resend:i8 received:i8 highest:i8 last_sent_s:f8 next_send_s:f8 unanswered:u4
     travelling:i4 strand:u4 message:u4 next:u4 entry_arc:u4 probing:u2 listed:? scale_up:? pooled:? asked:? nacked:?
     sibling:u4 first_held:u4 limiter:u4 longest_wait_s:f4 reordered:u4 ever_sent:i8"""
-# A ring's message runs for many steps, and each step waits for the message that it is the `follower` of. That field
-# also links the free messages.
-MESSAGE = """delivered:i8 next_step_at:i8 awaited:i8 step_bytes:i8 unclaimed:i8 op:u4 steps:u4 ready:u4
-    follower:u4 first_flow:u4 open_flows:u4"""
+# A ring's message runs for many steps, and passes on what the message that it is the `follower` of brings. That field
+# also links the free messages. `beside` links a rank's messages on all channels in a circle.
+MESSAGE = """delivered:i8 next_step_at:i8 awaited:i8 step_bytes:i8 unclaimed:i8 op:u4 steps:u4 ready:u4 brought:u4
+    follower:u4 beside:u4 first_flow:u4 open_flows:u4"""
+SENDER = "launch:i8 message:u4"
 PART = "step_bytes:f8 steps:u4 first_strand:u4 end_strand:u4"
 OP = """start_s:f8 launch_s:f8 duration_s:f8 finish_s:f8 waiting:i4 cause:i4 first_edge:u4 end_edge:u4 first_part:u4
     end_part:u4 strands:u4 repeats:u4 open_messages:u4 next:u4 turnstile:? started:? limiter:i4 longest_wait_s:f4
@@ -72,7 +73,7 @@ COUNTERS = """tick:i8 far:i8 free_chunk:u4 chunks_used:u4 chunks_live:i8 free_he
     first_ready:u4 last_ready:u4 finished:i8 draws:u8 events:i8 delivered_bytes:i8 progress_s:f8 heartbeat_s:f8
     report:u4 sampled:? wanted_strands:i8 chunks_wanted:i8"""
 # Most are the keys of the same name in Transport or Policy.
-SETTINGS = """tick_s:f8 ticks_s:f8 stall_s:f8 widest_message:i8 payload:i8 header:i8 control:i8 chunk:i8 pad:?
+SETTINGS = """tick_s:f8 ticks_s:f8 stall_s:f8 widest_step:i8 payload:i8 header:i8 control:i8 chunk:i8 pad:?
     ack_every:i8 ends_on_ack:? selective:? reorder:i8 timeout_s:f8 rtt_s:f8
     trim:? control_priority:? mark_chance:f8 flow_control:i8 lanes:i8 congestion:i8 deepest_cut:f8
     target_s:f8 least_rtt_s:f8 proportional:f8 fair:f8 eta:f8 fast:f8 calm:f8 gamma:f8 delay_gain:f8 adjust_every:i8
@@ -101,6 +102,7 @@ class State(NamedTuple):
     rates: Any  # by strand, under DCQCN
     flows: Any
     messages: Any
+    senders: Any  # by GPU: its latest message in a ring
     parts: Any
     ops: Any  # operation i is in slot i + 1
     followers: Array

@@ -155,7 +155,7 @@ def _ugal_waypoint(s: State, packet: Any, switch: Any) -> Any:
 @helper
 def _detour(s: State, packet: Any, switch: Any) -> None:
     """The first switch may aim a packet at a waypoint, which aims it at the nearest port of its GPU."""
-    if packet.flags & MAY_DETOUR and switch.row != packet.row:
+    if packet.bits & MAY_DETOUR and switch.row != packet.row:
         row = (
             _ugal_waypoint(s, packet, switch)
             if s.settings[0].steering == Steering.UGAL
@@ -163,12 +163,12 @@ def _detour(s: State, packet: Any, switch: Any) -> None:
         )
         if row != DIRECT:
             packet.row = row
-            packet.flags |= TO_WAYPOINT
+            packet.bits |= TO_WAYPOINT
             s.tallies[packet.arc].detours += 1
-    packet.flags &= ~MAY_DETOUR
-    if packet.flags & TO_WAYPOINT and switch.row == packet.row:
+    packet.bits ^= packet.bits & MAY_DETOUR
+    if packet.bits & TO_WAYPOINT and switch.row == packet.row:
         port = _final_port(s, packet, switch.colour)
-        packet.row, packet.exit_arc, packet.flags = port.row, port.arc ^ 1, packet.flags ^ TO_WAYPOINT
+        packet.row, packet.exit_arc, packet.bits = port.row, port.arc ^ 1, packet.bits ^ TO_WAYPOINT
 
 
 @helper
@@ -192,7 +192,7 @@ def forward(s: State, packet: Any) -> Any:
     """The arc by which a packet leaves the switch that it has reached."""
     h, steering = s.hops, s.settings[0].steering
     switch = h.ahead[packet.arc]
-    if packet.flags & (MAY_DETOUR | TO_WAYPOINT):
+    if packet.bits & (MAY_DETOUR | TO_WAYPOINT):
         _detour(s, packet, switch)
     if switch.row == packet.row:
         return signed(packet.exit_arc)
