@@ -26,7 +26,7 @@ SCENES = {
         {"engine": "packet", "transport": "roce", "lb": "spray"},
         "--transport uec",
     ),
-    "starvation": (leaf_spine(2, 1, 4), STARVED, {"lb": "ecmp"}, "run "),
+    "starvation": (leaf_spine(2, 1, 4), STARVED, {"lb": "ecmp"}, "times the bandwidth"),
     "oversubscription": (f"{TREE},oversubscription=3", "shift:by=32,size=4MB", {}, "3 times"),
     "placement": (
         "fat-tree:gpus=256,radix=64,oversubscription=7",
@@ -43,7 +43,7 @@ def test_each_failure_is_found_and_its_remedy_removes_it(mode):
     explanation = fabricant.explain(fabric, workload, **options)
     (finding,) = (finding for finding in explanation.findings if finding.mode == mode)
     assert finding.flows and (finding.links or mode == "reordering") and "saves" in finding.remedy
-    remedy = next(remedy for remedy in explanation.remedies if remedy.change.startswith(change))
+    remedy = next(remedy for remedy in explanation.remedies if change in remedy.change)
     cured = remedy.trial.traffic().run(remedy.trial.policy)
     assert remedy.gain > 0.2 and mode not in [finding.mode for finding in diagnose(cured)]
     assert mode != "placement" or not diagnose(cured)
