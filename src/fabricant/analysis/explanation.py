@@ -47,7 +47,7 @@ def bound_s(schedule: Schedule, run: Run) -> float:
 
 
 def transfer_name(fabric: Fabric, schedule: Schedule, operation: int) -> str:
-    gpus = schedule.members(schedule.group[[operation]])[1]
+    gpus = schedule.group_gpus[slice(*schedule.group_start[schedule.group[operation] :][:2])]
     if schedule.kind[operation] == Op.SEND:
         return " → ".join(map(fabric.node_name, gpus))
     return f"the {Op(schedule.kind[operation]).name.lower()} of {fabric.node_name(gpus[0])} and {len(gpus) - 1:,} more"

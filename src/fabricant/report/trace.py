@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from fabricant.report.run_charts import telling_arcs
 from fabricant.traffic.schedule import Op
 
 MOST_SLICES, MOST_LINKS = 100_000, 100
-_OPERATIONS = 1
+_OPERATIONS, _FIRST_TRACK = 1, 1000  # tracks are numbered clear of the links' processes
 
 
 def write_trace(result: Result, path: str | os.PathLike[str]) -> None:
@@ -30,24 +32,30 @@ def _process(number: int, name: str) -> dict[str, Any]:
 
 
 def _operations(result: Result) -> Iterator[dict[str, Any]]:
-    """Operations overlap, so each is an asynchronous slice."""
-    run, schedule, origin_s = result.run, result.traffic.schedule, result.run.start_s.min()
-    chosen = np.sort(np.argsort(-run.duration_s, kind="stable")[: min(MOST_SLICES, np.count_nonzero(run.duration_s))])
+    """Slices on one track may not overlap, so each goes on the track that has been free for longest."""
+    run, schedule, finished = result.run, result.traffic.schedule, result.run.finished
+    chosen = np.argsort(-run.duration_s, kind="stable")[: min(MOST_SLICES, np.count_nonzero(run.duration_s))]
     left_out = np.count_nonzero(run.duration_s) - len(chosen)
     yield _process(_OPERATIONS, "Operations" + f" (without the {left_out:,} shortest)" * bool(left_out))
-    finished = run.finished
-    for operation in chosen.tolist():
-        phase = schedule.phases[schedule.phase[operation]]
+    start_ns, end_ns = (np.round(1e9 * (times_s - run.start_s.min())) for times_s in (run.start_s, run.finish_s))
+    tracks: dict[str, list[tuple[float, int]]] = {phase: [] for phase in schedule.phases}
+    numbers = count(_FIRST_TRACK)
+    for operation in chosen[np.lexsort((chosen, start_ns[chosen]))].tolist():
+        name = phase = schedule.phases[schedule.phase[operation]]
+        if tracks[phase] and tracks[phase][0][0] <= start_ns[operation]:
+            track = heappop(tracks[phase])[1]
+        else:
+            track = next(numbers)
+            yield {"ph": "M", "name": "thread_name", "pid": _OPERATIONS, "tid": track, "args": {"name": phase}}
+        heappush(tracks[phase], (end_ns[operation], track))
         details: dict[str, Any] = {"finished": bool(finished[operation])}
         if schedule.kind[operation] != Op.COMPUTE:
-            size_bytes = schedule.size_bytes[operation] * schedule.repeats[operation]
-            details |= {"transfer": transfer_name(result.fabric, schedule, operation), "bytes": size_bytes}
-            for name in ("resent", "reordered", "timeouts") * bool(run.packets):
-                details[name] = int(getattr(run.packets, name)[operation])
-        common = {"name": phase, "cat": phase, "pid": _OPERATIONS, "tid": _OPERATIONS, "id": operation}
-        start_us = 1e6 * (run.start_s[operation] - origin_s)
-        yield common | {"ph": "b", "ts": round(start_us, 3), "args": details}
-        yield common | {"ph": "e", "ts": round(start_us + 1e6 * run.duration_s[operation], 3)}
+            name = transfer_name(result.fabric, schedule, operation)
+            details["bytes"] = schedule.size_bytes[operation] * schedule.repeats[operation]
+            for counter in ("resent", "reordered", "timeouts") * bool(run.packets):
+                details[counter] = int(getattr(run.packets, counter)[operation])
+        times_us = {"ts": start_ns[operation] / 1e3, "dur": (end_ns[operation] - start_ns[operation]) / 1e3}
+        yield {"ph": "X", "name": name, "cat": phase, "pid": _OPERATIONS, "tid": track, **times_us, "args": details}
 
 
 def _links(result: Result) -> Iterator[dict[str, Any]]:
