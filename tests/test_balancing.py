@@ -153,6 +153,16 @@ def test_consistent_hashing_moves_only_the_failed_members_flows(lb):
     assert (moved == lost).all() if lb == "consistent" else moved.mean() > 2 * lost.mean()
 
 
+def test_consistent_hashing_survives_a_switch_leaving_the_file(write):
+    def paths(spines):
+        rows = [f"leaf{leaf},spine{spine},400" for leaf in (0, 1) for spine in spines]
+        fabric = write("f.csv", "\n".join(["a,b,gbps", "h0,leaf0,400", "h1,leaf1,400", *rows]))
+        return flow(fabric, flows(0, 1, 1e6), lb="consistent", qps=200).paths()["switches"]
+
+    before, after = paths([0, 1, 2, 3]), paths([0, 2, 3])
+    assert ((before != after) == before.str.contains("spine1")).all()
+
+
 @pytest.mark.parametrize("spec", ["gpus=128,radix=8", "gpus=64,radix=16", "gpus=32,radix=16"])
 def test_dmodk_carries_any_shift_without_a_collision(spec):
     for by in (1, 5, 8, 19):

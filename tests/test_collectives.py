@@ -184,4 +184,6 @@ def test_one_switch_reaches_the_bound(workload, keys):
 
 def test_workloads_take_the_gaps_that_others_leave():
     result = simulate("fat-tree:gpus=64", *(f"allreduce:size=1GB,ranks={ranks}" for ranks in ("56-63", 8, 8)))
-    assert len(set(result.workload_times_s)) == 1 and "56-63 and 0-7 and 8-15" in " ".join(result.assumptions)
+    assert len(set(result.workload_times_s)) == 1 and "ranks 56-63 and ranks 0-7 and ranks 8-15" in " ".join(
+        result.assumptions
+    )

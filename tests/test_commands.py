@@ -181,7 +181,9 @@ def test_a_packet_run_writes_its_tables_page_and_trace(command, write, tmp_path)
         assert sum(int(row[column]) for row in tables[name]) == found["packets"]["trims"] > 0
     assert [row["src"] for row in tables["paths"]] == ["'=x", "h2", "h3"]
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    assert max(event["ts"] + event["dur"] for event in events if event["ph"] == "X") == pytest.approx(found["time_s"] * 1e6, abs=1e-3)
+    assert max(event["ts"] + event["dur"] for event in events if event["ph"] == "X") == pytest.approx(
+        found["time_s"] * 1e6, abs=1e-3
+    )
     assert sum(event["args"]["value"] for event in events if event["name"] == "trims") == found["packets"]["trims"]
     page = (tmp_path / "r.html").read_text()
     assert all(f">{title}<" in page for title in ("Load", "Queue depth", "Marks", "Trims", "Retransmissions"))

@@ -98,3 +98,22 @@ def test_the_command_says_which_remedies_need_hardware(command):
     assert {"mode", "evidence", "remedy"} <= found["findings"][0].keys()
     hardware = {remedy["change"]: remedy["new_hardware"] for remedy in found["remedies"]}
     assert not hardware["--qps 4"] and hardware["--lb adaptive"]
+
+
+@pytest.mark.parametrize("options", [{"lb": "ecmp", "qps": 4}, {"lb": "te"}, {"lb": "reps", "engine": "packet"}])
+def test_a_slow_link_is_named_under_any_method(options):
+    fabric, traffic = leaf_spine(2, 4, 4, {(0, 0): 0.25}), flows(np.arange(4), 4 + np.arange(4), 8e6)
+    findings = fabricant.explain(fabric, traffic, **options).findings
+    assert any(finding.mode == "asymmetry" and "runs at 100 Gb/s" in finding.evidence for finding in findings)
+
+
+def test_a_slow_nic_is_named(write):
+    fabric = write("f.csv", "\n".join(["a,b,gbps", *(f"h{n},s,{100 if n == 5 else 400}" for n in range(8))]))
+    (finding,) = fabricant.explain(fabric, "allreduce:size=64MB").findings
+    assert finding.mode == "asymmetry" and "h5" in finding.links[0] and "saves 75%" in finding.remedy
+
+
+@pytest.mark.parametrize("start_s", [5e-6 * np.arange(12), 1e-3 * (np.arange(12) // 3), 1e-3 * (np.arange(24) // 3)])
+def test_an_incast_need_not_start_at_once(start_s):
+    traffic = flows(16 + np.arange(len(start_s)), 0, 2e6, start_s)
+    assert [finding.mode for finding in fabricant.explain(TREE, traffic).findings] == ["incast"]

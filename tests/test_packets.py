@@ -254,6 +254,26 @@ def test_ctrl_c_gives_the_run_so_far(seeds):
     assert result.run.stop == "interrupt" and result.fct_s is None and 0 < result.fabric_bytes < 32 * 10e9
 
 
+def test_seeds_that_reach_the_limit_give_no_spread():
+    times_s = packets(TREE, "permutation:size=4MB", lb="ecmp", seeds=5).seed_times_s
+    seed = int(np.argmin(times_s))
+    result = packets(TREE, "permutation:size=4MB", lb="ecmp", seeds=5, seed=0, until=times_s[seed] + 1e-7)
+    assert result.seed_times_s == () and "did not finish" in " ".join(result.warnings)
+
+
+def test_the_bottleneck_of_an_incast_is_its_last_link_even_if_the_acks_are_cut_off():
+    for seed in range(4):
+        whole = packets("fat-tree:gpus=128,server=host,radix=8", "incast:size=2MB", seed=seed)
+        cut = packets(whole.fabric, "incast:size=2MB", seed=seed, until=whole.time_s + 1e-7)
+        assert "leaf0 → nic0" in whole.bottleneck and cut.bottleneck == whole.bottleneck
+
+
+def test_a_deep_backlog_of_discarded_packets_is_no_livelock():
+    assert packets(
+        "fat-tree:gpus=256,server=host,radix=32", "incast:size=500kB", transport="ib", lb="adaptive"
+    ).complete
+
+
 def test_a_long_run_is_announced(caplog):
     def interrupt(stage, share):
         raise KeyboardInterrupt

@@ -99,7 +99,7 @@ def test_port_pairing_on_random_graphs_fills_both_nics_over_the_fewest_hops(cabl
 def test_ecmp_efficiency_between_two_leaves_is_the_multinomial_one(flows, uplinks, efficiency):
     cables = [(leaf, 2 + spine, 1) for leaf in (0, 1) for spine in range(uplinks)]
     fabric = hosts_on(2 + uplinks, cables, [[0]] * flows + [[1]] * flows)[0]
-    traffic = Traffic.of(Router(fabric), [load_workload(f"shift:by={flows},size=1", fabric)], "contiguous", 0)
+    traffic = Traffic.of(Router(fabric), [load_workload(f"shift:by={flows},size=1", fabric)], "contiguous", Policy())
     # The shift runs both ways, on separate arcs, so each seed gives two draws.
     runs = [traffic.run(Policy(lb="ecmp", seed=seed)).run for seed in range(400)]
     mean_s = np.mean([run.finish_s.reshape(2, flows).max(axis=1) for run in runs])

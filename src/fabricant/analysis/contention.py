@@ -68,7 +68,9 @@ class Study:
         self.result, policy = result, result.policy
         self.even = Footprint(result, policy.under("spray"))
         # Where switches choose as they go, only the run's telemetry says where the bytes went.
-        self.fixed = policy.method.steering in (Steering.NONE, Steering.PLANNED) and policy.lb != "reps"
+        self.fixed = (
+            policy.method.steering in (Steering.NONE, Steering.PLANNED) and policy.lb != "reps" and not policy.entropies
+        )
         self.actual = Footprint(result, policy) if self.fixed and (policy.hashed or policy.detours) else self.even
 
     @cached_property

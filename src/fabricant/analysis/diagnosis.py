@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from fabricant.analysis.contention import Study
-from fabricant.analysis.examination import arrives_over_time, examine
+from fabricant.analysis.examination import arrives_over_time, examine, slow_link
 from fabricant.analysis.explanation import critical_path, transfer_name
 from fabricant.analysis.finding import CLEARLY, MOST_NAMED, Finding, Mode
 from fabricant.analysis.result import Result
@@ -29,8 +29,9 @@ def diagnose(result: Result) -> list[Finding]:
         return [reordering]  # what is sent again swamps every other sign
     alone_s = np.maximum(run.nic_s, run.scale_up_s)
     lost_s = (run.duration_s - alone_s) * (run.duration_s > CLEARLY * alone_s) * (run.fabric_bytes > 0)
+    slow_nic = _slow_nic(result)
     if not lost_s.any():
-        return []
+        return slow_nic
     study = Study(result)
     # Each sample comes with the lost time that matters, and the only failure that it speaks for, if any. A starved
     # transfer need not finish last, and when transfers arrive at random the one that does is down to chance.
@@ -58,7 +59,25 @@ def diagnose(result: Result) -> list[Finding]:
 
     costs = {mode: cost(mode) for mode in dict.fromkeys(finding.mode for finding in found)}
     modes = sorted((mode for mode in costs if costs[mode] >= 1), key=lambda mode: -costs[mode])
-    return [next(finding for finding in found if finding.mode == mode) for mode in modes]
+    worst_of = [next(finding for finding in found if finding.mode == mode) for mode in modes]
+    return worst_of if "asymmetry" in modes else slow_nic + worst_of
+
+
+def _slow_nic(result: Result) -> list[Finding]:
+    """A transfer's time alone already counts its NICs, so one that is slower than the rest needs its own look."""
+    fabric, run = result.fabric, result.run
+    path = critical_path(run)
+    if not len(path := path[np.append(fabric.at_nics, False)[run.limiter[path]]]):
+        return []
+    rate = np.repeat(fabric.link_rate_bytes_s, 2)
+    usual, span_s = float(np.median(rate[fabric.at_nics])), result.time_s - run.start_s.min()
+    lost_s = run.duration_s[path] * np.maximum(0, 1 - rate[run.limiter[path]] / usual)
+    worst = int(path[np.argmax(lost_s)])
+    arc, flow = int(run.limiter[worst]), transfer_name(fabric, result.traffic.schedule, worst)
+    if usual < CLEARLY * rate[arc] or lost_s.sum() < _OF_THE_RUN * span_s:
+        return []
+    evidence = f"T{slow_link(fabric, arc, usual)[1:]}, and it sets the pace of {flow}."
+    return [Finding("asymmetry", evidence, (fabric.arc_name(arc),), (flow,), "", worst, arc, usual / rate[arc])]
 
 
 def _sample(operations: Ints, lost_s: Floats) -> dict[int, float]:

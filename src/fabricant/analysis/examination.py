@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from fabricant.analysis.contention import Study
-from fabricant.analysis.explanation import transfer_name
+from fabricant.analysis.explanation import link_name, transfer_name
 from fabricant.analysis.finding import CLEARLY, MOST_NAMED, Finding, Mode
 from fabricant.analysis.result import Result
 from fabricant.base.arrays import Bools, Floats, Ints, firsts, ints
 from fabricant.base.units import counted, format_bytes, format_rate, listed
-from fabricant.fabric.graph import Link
+from fabricant.fabric.graph import Fabric, Link
 from fabricant.routing.methods import Rule
 from fabricant.traffic.schedule import Op
 
@@ -20,13 +20,19 @@ _ELEPHANT_BYTES, _OUTSIZED = 1e6, 10
 # A starved transfer is slowed so many times, by others that last this share of its time.
 _STARVED, _SHORT_LIVED = 2.0, 1 / 4
 # When transfers arrive at random, an incast needs so many senders that start within this share of their time.
-_CHANCE_FAN_IN, _TOGETHER = 4, 0.02
+_CHANCE_FAN_IN, _TOGETHER = 3, 0.02
 
 
 def arrives_over_time(result: Result) -> bool:
     """Whether the last finish says more about when transfers arrive than about how fast they go."""
     start_s = result.traffic.schedule.start_s
-    return len(np.unique(start_s)) > max(_CHANCE_FAN_IN, len(start_s) / 8)
+    spread_out = np.ptp(start_s) > 2 * np.median(result.run.duration_s)
+    return bool(spread_out and len(np.unique(start_s)) > max(_CHANCE_FAN_IN, len(start_s) / 8))
+
+
+def slow_link(fabric: Fabric, arc: int, usual_bytes_s: float) -> str:
+    rate = format_rate(fabric.link_rate_bytes_s[arc // 2])
+    return f"{link_name(fabric, arc)} runs at {rate}, where others like it run at {format_rate(usual_bytes_s)}"
 
 
 def examine(study: Study, operation: int) -> Iterator[Finding]:
@@ -52,10 +58,16 @@ class _Examination:
         ends = max(sending, receiving)
         if starved := load > CLEARLY * sending and self._starvation(hot, load / sending):
             yield starved
-        if policy.hashed and load > CLEARLY * max(ends, even):
-            yield from self._hashing(hot, load / max(ends, even))
-        if even > CLEARLY * ends and load < 2 * even:
-            if uneven := self._asymmetry(narrow):
+        slow = self._slow(hot) if load > CLEARLY * ends else None
+        if not slow and not policy.drawn and load > CLEARLY * ends and self.inner[hot]:
+            slow = self._slow(narrow)  # the method has kept off it, and crowded the others
+        if (policy.hashed or policy.entropies) and load > CLEARLY * max(ends, even):
+            hashing = self._hashing(hot, load / max(ends, even))
+            yield from (finding for finding in hashing if not slow or finding.mode != "elephant")
+        if slow:
+            yield slow
+        elif even > CLEARLY * ends and load < 2 * even:
+            if uneven := self._uneven(narrow, even / ends):
                 # A method that weighs its paths may already have dealt with it.
                 if seen.load[narrow] * CLEARLY > even or (policy.hashed and policy.method.rule == Rule.HASH):
                     yield uneven
@@ -67,7 +79,7 @@ class _Examination:
             yield from self._crowded_nic(sender)
 
     def _link(self, arc: int) -> str:
-        return f"the {self.fabric.arc_role(arc)} link {self.fabric.arc_name(arc)}"
+        return link_name(self.fabric, arc)
 
     def _users(self, arc: int) -> tuple[Ints, Floats]:
         """The operations on an arc meanwhile, with their bytes, largest first."""
@@ -107,7 +119,7 @@ class _Examination:
             yield polarized
             return
         here = connections.owner[connections.arcs == arc]
-        here = here[_largest_first(sent[here])]
+        here = here[_largest_first(sent[here] * (sent[here] * _OUTSIZED >= sent[here].max()))]
         names = [
             f"{fabric.node_name(one['source'])} → {fabric.node_name(one['target'])}"
             for one in strands[here[:MOST_NAMED]]
@@ -125,7 +137,7 @@ class _Examination:
             outsized = bool(largest > _OUTSIZED * typical)
             evidence = (
                 f"One queue pair of {names[0]} sends {format_bytes(largest)} at up to {format_rate(rate)}, so it can "
-                f"fill {self._link(arc)} by itself, and no hash can split it"
+                f"fill {self._link(arc)} by itself. No hash can split it, or keep it from its like"
             ) + f". The median flow meanwhile sends {format_bytes(typical)}" * outsized
             found.insert(0 if outsized else len(found), self._finding("elephant", arc, evidence))
         yield from (replace(finding, flows=tuple(dict.fromkeys(names))) for finding in found)
@@ -149,8 +161,8 @@ class _Examination:
         arc = int(offered[switch == worst][np.argmax(flows[offered[switch == worst]])])
         evidence = (
             f"Every stage uses one hash, so flows that chose alike choose alike again. {fabric.node_name(worst)} sends "
-            f"{counted(int(count[worst]), 'queue pair')} by {used[worst]:.0f} of its {ports[worst]} ports, most of all "
-            f"by {self._link(arc)}. Such switches use {used.sum():,.0f} ports in all, where separate hashes would use "
+            f"{counted(int(count[worst]), 'queue pair')} by {used[worst]:.0f} of its {ports[worst]} ports, such as "
+            f"{self._link(arc)}. Such switches use {used.sum():,.0f} ports in all, where separate hashes would use "
             f"about {expected.sum():,.0f}"
         )
         return self._finding("polarization", arc, evidence)
@@ -161,27 +173,26 @@ class _Examination:
         near, far = (near, far) if level[far[arc]] >= level[near[arc]] else (far, near)
         return np.asarray((near == near[arc]) & (level[far] == level[far[arc]]) & (self.inner == self.inner[arc]))
 
-    def _slow_link(self, arc: int, usual_bytes_s: float) -> str:
-        rate = format_rate(self.fabric.link_rate_bytes_s[arc // 2])
-        return f"{self._link(arc)} runs at {rate}, where others like it run at {format_rate(usual_bytes_s)}"
-
-    def _asymmetry(self, arc: int) -> Finding | None:
-        """The transfer's own paths are unequal, and together they have room that an even split wastes."""
-        ways = np.flatnonzero(self._siblings(arc) & self.seen.could_use)
-        rates = self.fabric.link_rate_bytes_s[ways // 2]
-        uneven = self.seen.even_load[arc] / np.average(self.seen.even_load[ways], weights=rates)
-        if uneven < CLEARLY:
+    def _slow(self, arc: int) -> Finding | None:
+        """A link is slower than those that the transfer could take in its place."""
+        rate = self.fabric.link_rate_bytes_s
+        usual = float(rate[np.flatnonzero(self._siblings(arc) & self.seen.could_use) // 2].max(initial=0))
+        if usual < CLEARLY * rate[arc // 2]:
             return None
-        slower = rates.max() / self.fabric.link_rate_bytes_s[arc // 2]
-        cause = (
-            self._slow_link(arc, rates.max())
-            if slower > 1
-            else f"{self._link(arc)} lies on more than its share of the paths"
-        )
+        evidence = f"{slow_link(self.fabric, arc, usual)} and could share the load"
+        return self._finding("asymmetry", arc, evidence, usual / rate[arc // 2])
+
+    def _uneven(self, arc: int, excess: float) -> Finding | None:
+        """The transfer's own paths are unequal, and the room that an even split wastes is most of the `excess`."""
+        ways = np.flatnonzero(self._siblings(arc) & self.seen.could_use)
+        mean = np.average(self.seen.even_load[ways], weights=self.fabric.link_rate_bytes_s[ways // 2])
+        if (uneven := self.seen.even_load[arc] / mean) < max(CLEARLY, excess**0.5):
+            return None
         evidence = (
-            f"{cause}. Under an even split it is {uneven:.3g} times as busy as all {len(ways)} that share the load"
+            f"{self._link(arc)} lies on more of the paths than its rate warrants. Under an even split it is "
+            f"{uneven:.3g} times as busy as the mean of the {len(ways)} links that share the load"
         )
-        return self._finding("asymmetry", arc, evidence, slower)
+        return self._slow(arc) or self._finding("asymmetry", arc, evidence)
 
     def _oversubscription(self, arc: int, excess: float) -> Finding:
         ways = self._siblings(arc)
@@ -204,15 +215,12 @@ class _Examination:
         return ints(sources[np.sort(firsts(sources))])
 
     def _incast(self, arc: int) -> Iterator[Finding]:
-        senders, rate, packets = self._senders(arc), self.fabric.link_rate_bytes_s, self.result.run.packets
-        usual = float(np.median(rate[np.flatnonzero(self.inward) // 2]))
+        senders, packets = self._senders(arc), self.result.run.packets
         if len(senders) >= (_CHANCE_FAN_IN if arrives_over_time(self.result) else 2):
             names = listed([self.fabric.node_name(gpu) for gpu in senders[:MOST_NAMED]], len(senders))
             lost = int(packets.trims[arc] + packets.drops[arc]) if packets else 0
             evidence = f"{len(senders):,} senders ({names}) meet at {self._link(arc)}"
             yield self._finding("incast", arc, evidence + f", which lost {counted(lost, 'packet')}" * bool(lost))
-        elif usual > CLEARLY * rate[arc // 2]:
-            yield self._finding("asymmetry", arc, self._slow_link(arc, usual), usual / rate[arc // 2])
 
     def _crowded_nic(self, arc: int) -> Iterator[Finding]:
         """A sender that shares its own NIC among its transfers is no fault, but PXN can pile up several senders."""

@@ -46,6 +46,10 @@ def bound_s(schedule: Schedule, run: Run) -> float:
     return min(run.time_s, float(max(schedule.start_s.min() + run.busiest_port_s, chain_s)))
 
 
+def link_name(fabric: Fabric, arc: int) -> str:
+    return f"the {fabric.arc_role(arc)} link {fabric.arc_name(arc)}"
+
+
 def transfer_name(fabric: Fabric, schedule: Schedule, operation: int) -> str:
     gpus = schedule.group_gpus[slice(*schedule.group_start[schedule.group[operation] :][:2])]
     if schedule.kind[operation] == Op.SEND:
@@ -72,9 +76,9 @@ def why_stopped(fabric: Fabric, schedule: Schedule, run: Run, transport: Transpo
             f"packets of {flows}. {remedy} as the routes need."
         )
     return (
-        f"Livelock: nothing has got through since {when}, with {left}, among them {flows}."
+        f"Livelock: by {when} nothing had got through for too long, with {left}, among them {flows}."
         + f" Most packets are lost at {links}." * bool(links)
-        + " Try larger buffers, or a transport with congestion control."
+        + " Try a method that keeps packets in order, or a transport with congestion control."
     )
 
 
@@ -121,7 +125,7 @@ def _slowest_transfer(fabric: Fabric, schedule: Schedule, run: Run, split: Break
         return f"{subject} is limited only by its {ports} and by latency.{unused}"
     crowded = run.relayed and fabric.node_kind[fabric.arc_tail[arc]] == Node.NIC
     return (
-        f"{subject} is held back by the {fabric.arc_role(arc)} link {fabric.arc_name(arc)}: it takes "
+        f"{subject} is held back by {link_name(fabric, arc)}: it takes "
         f"{format_seconds(run.duration_s[worst])}, {run.duration_s[worst] / alone_s:.3g} times as long as it would "
         f"alone at the GPUs' own rate.{unused}"
     ) + " PXN may be crowding that NIC with its neighbours' traffic." * bool(crowded)

@@ -5,17 +5,17 @@ from ipaddress import IPv6Address
 import numpy as np
 import polars as pl
 
-from fabricant.base.arrays import Ints, ints, ragged
+from fabricant.base.arrays import Floats, Ints, ints, ragged
 from fabricant.base.errors import InputError
 from fabricant.engines.lowering import all_strands, lower
 from fabricant.engines.run import Run, Telemetry
 from fabricant.engines.wire import SEGMENTS_AN_ADDRESS
-from fabricant.fabric.graph import Fabric
+from fabricant.fabric.graph import Fabric, Link
 from fabricant.routing.methods import Entropy, Steering
 from fabricant.routing.paths import trace, with_entropy
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router
-from fabricant.traffic.schedule import Op, Schedule
+from fabricant.traffic.schedule import ENDLESS_BYTES, Op, Schedule
 
 MOST_PATHS = 5_000_000
 SERIES = ("load", "queue_bytes", "marks", "trims", "drops", "paused_s")
@@ -35,7 +35,7 @@ def flow_table(fabric: Fabric, schedule: Schedule, run: Run) -> pl.DataFrame:
     columns = {
         "src": source,
         "dst": target,
-        "bytes": (schedule.size_bytes * schedule.repeats)[chosen],
+        "bytes": pl.Series((schedule.size_bytes * schedule.repeats)[chosen]).replace(ENDLESS_BYTES, None),
         "start_s": pl.Series(run.start_s[chosen]).scatter(unfinished[run.duration_s[chosen[unfinished]] == 0], None),
         "finish_s": pl.Series(run.finish_s[chosen]).scatter(unfinished, None),
         "fct_s": pl.Series(run.duration_s[chosen]).scatter(unfinished, None),
@@ -54,9 +54,15 @@ def _ends(fabric: Fabric, arcs: Ints) -> dict[str, pl.Series]:
     return {"link": pl.Series(arcs // 2), **ends}
 
 
+def sent_bytes(fabric: Fabric, run: Run) -> Floats:
+    """By arc: payload, or from the packet engine all that went on a cable, with headers and ACKs."""
+    on_cables = np.repeat(fabric.link_kind != Link.SCALE_UP, 2) & bool(run.packets)
+    return np.where(on_cables, np.round(run.busy_s * np.repeat(fabric.link_rate_bytes_s, 2)), run.arc_bytes)
+
+
 def link_table(fabric: Fabric, run: Run) -> pl.DataFrame:
     arcs, span_s = np.flatnonzero(run.arc_bytes), run.time_s - run.start_s.min()
-    columns = {"bytes": run.arc_bytes[arcs], "load": np.minimum(1, run.busy_s[arcs] / span_s)}
+    columns = {"bytes": sent_bytes(fabric, run)[arcs], "load": np.minimum(1, run.busy_s[arcs] / span_s)}
     if run.packets:
         for name in ("peak_queue_bytes", "marks", "trims", "drops", "paused_s"):
             columns[name] = getattr(run.packets, name)[arcs]
@@ -80,7 +86,7 @@ def telemetry_table(fabric: Fabric, run: Run) -> pl.DataFrame:
 
 def check_fixed_paths(policy: Policy) -> None:
     if policy.method.steering != Steering.NONE:
-        raise InputError(f"Under {policy.lb} the switches choose paths as they go, so there is no table of them.")
+        raise InputError(f"Under {policy.lb} a packet's path is not fixed by its 5-tuple, so there is no table.")
 
 
 def path_table(router: Router, schedule: Schedule, policy: Policy) -> pl.DataFrame:

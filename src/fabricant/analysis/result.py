@@ -1,6 +1,7 @@
 """One simulation, and what it shows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,19 +10,24 @@ import numpy as np
 import polars as pl
 
 from fabricant.analysis import explanation, outputs
+from fabricant.analysis.affinity import rearrangements
 from fabricant.analysis.tabular import Tabular
 from fabricant.base.arrays import Floats, offsets
 from fabricant.base.errors import InputError
 from fabricant.base.parallel import in_parallel
 from fabricant.base.progress import Progress, silent
+from fabricant.base.units import counted
 from fabricant.engines.engine import Engine
 from fabricant.engines.run import Run
+from fabricant.engines.transport import Transport
 from fabricant.fabric.graph import Fabric
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router
 from fabricant.traffic.schedule import Op, Schedule, side_by_side
 from fabricant.workloads.job import Job, Runnable, StepFacts
 from fabricant.workloads.placement import Placement, place
+
+_WORTH_MOVING = 1e-4
 
 
 class Stalled(InputError):
@@ -48,11 +54,30 @@ class Traffic:
         router: Router,
         workloads: Sequence[Runnable],
         placement: Placement,
-        seed: int,
+        policy: Policy,
         engine: Engine | None = None,
+        progress: Progress = silent,
     ) -> "Traffic":
-        jobs, note = place(router.fabric, workloads, placement, seed)
-        return cls(router, jobs, side_by_side([job.schedule for job in jobs]), note, engine or Engine())
+        jobs, note = place(router.fabric, workloads, placement, policy.seed)
+        traffic = cls(router, jobs, side_by_side([job.schedule for job in jobs]), note, engine or Engine())
+        return traffic._rearranged(policy, progress) if placement == "affine" else traffic
+
+    def _rearranged(self, policy: Policy, progress: Progress) -> "Traffic":
+        """The fastest arrangement in the flow engine, which is this one unless another is faster."""
+        judge = Engine(transport=Transport.of("uec", self.engine.transport.like == "htsim"))
+        policy = policy.under("ecmp" if policy.hashed else "spray") if judge.refusal(policy) else policy
+        best, best_s, how = self.schedule, judge.run(self.router, self.schedule, policy, progress).time_s, ""
+        for description, target in rearrangements(self.router, self.schedule, policy):
+            schedule = replace(self.schedule, group_gpus=target[self.schedule.group_gpus])
+            with suppress(InputError):  # an arrangement may part ranks that must meet
+                if (time_s := judge.run(self.router, schedule, policy, progress).time_s) < best_s * (1 - _WORTH_MOVING):
+                    best, best_s, how = schedule, time_s, description
+        note = (
+            f"For affinity, the servers are {how}."
+            if how
+            else "Affine placement found nothing faster than servers in order."
+        )
+        return replace(self, schedule=best, placement_note=f"{note} {self.placement_note}".strip())
 
     def run(self, policy: Policy, progress: Progress = silent) -> "Result":
         run = self.engine.run(self.router, self.schedule, policy, progress)
@@ -65,13 +90,18 @@ class Traffic:
         """The run at the policy's seed, with the times of this same traffic under that and the following seeds."""
         quiet = replace(self, engine=replace(self.engine, telemetry=False))
 
-        def time_s(seed: int, progress: Progress) -> float:
-            return quiet.run(policy.with_seed(seed), progress).time_s
+        def time_s(seed: int, progress: Progress) -> float | None:
+            result = quiet.run(policy.with_seed(seed), progress)
+            return result.time_s if result.complete else None
 
         others = (partial(time_s, policy.seed + step) for step in range(1, seeds))
         found: list[Any] = in_parallel([partial(self.run, policy), *others], "Simulating", progress, keep_first=True)
         result: Result = found[0]
-        return replace(result, seed_times_s=(result.time_s, *found[1:]))
+        times_s: tuple[Any, ...] = (result.time_s if result.complete else None, *found[1:])
+        # The seeds that did finish are the quick ones, so their spread would mislead.
+        if None in times_s:
+            return replace(result, seed_times_s=(), unfinished_seeds=times_s.count(None) * (seeds > 1))
+        return replace(result, seed_times_s=times_s)
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +112,7 @@ class Result(Tabular):
     policy: Policy
     run: Run
     seed_times_s: tuple[float, ...]
+    unfinished_seeds: int = 0
 
     def __repr__(self) -> str:
         return f"<Result on {self.fabric.name}: time_s={self.time_s:.6g}{', not complete' * (not self.complete)}>"
@@ -168,7 +199,10 @@ class Result(Tabular):
     @property
     def warnings(self) -> tuple[str, ...]:
         of_jobs = (warning for job in self.traffic.jobs for warning in job.warnings)
-        return (*([] if self.complete else [self.bottleneck]), *of_jobs, *self.run.warnings)
+        seeds = [f"{counted(self.unfinished_seeds, 'seed')} did not finish, so there is no spread."] * bool(
+            self.unfinished_seeds
+        )
+        return (*([] if self.complete else [self.bottleneck]), *seeds, *of_jobs, *self.run.warnings)
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -119,7 +119,7 @@ def simulate(
     built, loaded = _load("simulate", fabric, workloads, catalogue)
     engine = engine_of(options, [built], loaded, until, telemetry)
     policy = policy_of(options, engine)
-    traffic = Traffic.of(Router(built), loaded, placement, policy.seed, engine)
+    traffic = Traffic.of(Router(built), loaded, placement, policy, engine, progress)
     small = built.gpus <= _REPEATED_UP_TO_GPUS and len(traffic.schedule) <= _REPEATED_UP_TO_OPERATIONS
     if engine.name == "packet":
         small &= until is None and traffic.schedule.sent_bytes() <= _REPEATED_UP_TO_PACKET_BYTES

@@ -35,11 +35,11 @@ class Simulation:
     no_pxn
         Do not relay over the scale-up domain.
     same_hash
-        Use one hash at every switch.
+        Use one hash at every switch, under a method that hashes each queue pair.
     hash
         The hash of the 5-tuple.
     placement
-        The order in which ranks fill the servers.
+        contiguous, rail, random, fragmented, affine, or a host list such as server[0-3,8].
     """
 
     engine: Literal["flow", "packet"] = "flow"
@@ -50,7 +50,7 @@ class Simulation:
     no_pxn: bool = False
     same_hash: bool = False
     hash: Literal["crc32", "xor"] = "crc32"
-    placement: Literal["contiguous", "random"] = "contiguous"
+    placement: str = "contiguous"
 
     def keywords(self) -> dict[str, Any]:
         keywords = dict(vars(self))

@@ -1,5 +1,6 @@
 """Which simulator runs a schedule, and with what transport."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -11,10 +12,9 @@ from fabricant.engines.transport import Transport
 from fabricant.engines.wire import wire_of
 from fabricant.routing.policy import Policy
 from fabricant.routing.router import Router
-from fabricant.traffic.schedule import ENDLESS_BYTES, Schedule
+from fabricant.traffic.schedule import ENDLESS_BYTES, Op, Schedule
 
 EngineName = Literal["flow", "packet"]
-_FLOW_MODEL = "Flows share links by max-min fairness, with no queues, loss or congestion control."
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Engine:
         if wire.efficiency != usual and (usual < 1 or self.name == "packet"):
             router, notes = router.with_efficiency(wire.efficiency), [wire.describe()]
         if self.name == "flow":
-            return replace(run_flows(router, schedule, policy, progress), assumptions=(*notes, _FLOW_MODEL))
+            return replace(run_flows(router, schedule, policy, progress), assumptions=(*notes, *_flow_model(schedule)))
         from fabricant.engines.packet.engine import run_packets  # most commands can do without its import time
 
         run = run_packets(
@@ -78,3 +78,9 @@ class Engine:
             progress,
         )
         return replace(run, assumptions=(*notes, *run.assumptions))
+
+
+def _flow_model(schedule: Schedule) -> Iterator[str]:
+    yield "Flows share links by max-min fairness, with no queues, loss or congestion control."
+    if (schedule.kind > Op.EXCHANGE).any():
+        yield "A collective runs as one flow at the pace of its slowest pair. A ring adds a latency at each step."

@@ -262,7 +262,7 @@ def _evaluate(
     tried = [*policies.values(), first.under("ecmp", qps=first.qps or HASH_QUEUE_PAIRS)]
     best: dict[Policy, Outcome] = {}
     for layout in workload.layouts():
-        traffic = Traffic.of(router, [layout], placement, first.seed, engine)
+        traffic = Traffic.of(router, [layout], placement, first, engine, progress)
         best = {policy: _best_routing(best.get(policy), traffic, policy, progress) for policy in dict.fromkeys(tried)}
     (job,), hashed = traffic.jobs, best[tried[-1]]
     idle = () if hashed.fabric_bytes else ("No bytes cross the fabric, so this workload cannot tell fabrics apart.",)

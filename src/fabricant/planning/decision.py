@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-# The mean gaps between a flow-level and a packet-level simulator in the ZCube paper (Yan et al., SIGCOMM 2025).
-TRAINING_ERROR, OTHER_ERROR = 0.015, 0.043
+# The mean gaps between the flow and the packet engine, from benchmarks/engine_gaps.py.
+TRAINING_ERROR, OTHER_ERROR = 0.013, 0.037
 MOST_PRICE_FACTOR = 20
 
 

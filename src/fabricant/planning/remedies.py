@@ -18,7 +18,7 @@ from fabricant.base.arrays import Floats
 from fabricant.base.errors import InputError
 from fabricant.base.parallel import in_parallel
 from fabricant.base.progress import Progress
-from fabricant.base.units import format_bytes, format_rate, listed
+from fabricant.base.units import format_bytes, format_rate, format_seconds, listed
 from fabricant.engines.engine import Engine
 from fabricant.engines.transport import Transport
 from fabricant.fabric.graph import Fabric, Link
@@ -58,7 +58,7 @@ class Trial:
     upgraded: bool = False
 
     def traffic(self) -> Traffic:
-        traffic = Traffic.of(self.router, self.workloads, self.placement, self.policy.seed, self.engine)
+        traffic = Traffic.of(self.router, self.workloads, self.placement, self.policy, self.engine)
         return replace(traffic, schedule=_staggered(traffic.schedule)) if self.staggered else traffic
 
 
@@ -91,6 +91,7 @@ class Explanation(Tabular):
     remedies: tuple[Remedy, ...]  # best first
     measure: str
     untried: tuple[str, ...]
+    packet_time_s: float | None = None  # of the run as given, if some remedies alone needed the packet engine
 
     def __repr__(self) -> str:
         return f"<Explanation on {self.result.fabric.name}: {listed([f.mode for f in self.findings]) or 'no findings'}>"
@@ -100,9 +101,20 @@ class Explanation(Tabular):
         notes = list(self.result.assumptions)
         if any(remedy.trial.policy.drawn for remedy in self.remedies):
             notes.append(f"A hashed remedy's figures are of the median of {_HASH_DRAWS} seeds.")
-        if any(remedy.engine != self.result.traffic.engine.name for remedy in self.remedies):
-            notes.append("A gain in the packet engine is against the run as given, in the packet engine too.")
+        if self.packet_time_s:
+            notes.append(
+                f"Gains in the packet engine are against its {format_seconds(self.packet_time_s)} for this run."
+            )
         return notes
+
+    @property
+    def warnings(self) -> list[str]:
+        apart = self.packet_time_s and not 1 / CLEARLY < self.packet_time_s / self.result.time_s < CLEARLY
+        disagreement = (
+            f"The packet engine gives this run {format_seconds(self.packet_time_s or 0)} and the flow engine "
+            f"{format_seconds(self.result.time_s)}, so their gains do not compare. Use --engine packet for one ranking."
+        )
+        return [*self.result.warnings, *[disagreement] * bool(apart)]
 
     def table(self) -> pl.DataFrame:
         schema = dict.fromkeys(("mode", "evidence", "remedy"), pl.String)
@@ -112,11 +124,9 @@ class Explanation(Tabular):
         findings = [
             {name: v for name, v in asdict(f).items() if name not in ("victim", "arc", "excess")} for f in self.findings
         ]
-        run = {
-            name: v for name, v in self.result.to_dict().items() if name in ("fabric", "time_s", "bound_s", "warnings")
-        }
+        run = {name: v for name, v in self.result.to_dict().items() if name in ("fabric", "time_s", "bound_s")}
         remedies = [remedy.row() for remedy in self.remedies]
-        return run | {"findings": findings, "remedies": remedies} | self._pick("measure untried assumptions")
+        return run | {"findings": findings, "remedies": remedies} | self._pick("measure untried warnings assumptions")
 
 
 class _Candidate(NamedTuple):
@@ -185,7 +195,9 @@ def explain_run(trial: Trial, progress: Progress) -> Explanation:
         findings.insert(0, max(placed, key=lambda pair: pair[0])[1])
     remedies.sort(key=lambda remedy: (-round(remedy.gain, 4), bool(remedy.needs)))
     advised = tuple(replace(finding, remedy=_advice(finding, remedies, measure)) for finding in findings)
-    return Explanation(result, advised, tuple(remedies), measure, tuple(untried))
+    in_packets = baselines["packet"] if any(remedy.engine != trial.engine.name for remedy in remedies) else None
+    packet_time_s = in_packets.time_s if isinstance(in_packets, _Measured) else None
+    return Explanation(result, advised, tuple(remedies), measure, tuple(untried), packet_time_s)
 
 
 def _measured(result: Result, staggered: bool = False) -> _Measured:
@@ -267,12 +279,20 @@ def _methods(trial: Trial) -> Iterator[_Candidate]:
             engine, change = _with_uec(engine), f"{change} --transport uec"
         if engine.refusal(policy):
             engine = replace(engine, name="packet")
-        yield _Candidate(change, replace(trial, engine=engine, policy=policy), modes, METHODS[name].needs)
+        needs = [METHODS[name].needs]
+        # A run that hashes under uec says nothing of what its NICs could do, as uec is the default.
+        if not policy.hashed and trial.policy.hashed and not trial.engine.transport.path_states:
+            needs.append("Ultra Ethernet NICs" if name == "reps" else "NICs that take packets in any order")
+        elif engine.transport != trial.engine.transport:
+            needs.append("Ultra Ethernet NICs")
+        yield _Candidate(
+            change, replace(trial, engine=engine, policy=policy), modes, ", and ".join(filter(None, needs))
+        )
 
 
 def _placements(trial: Trial) -> Iterator[_Candidate]:
     modes: tuple[Mode, ...] = tuple(mode for mode in get_args(Mode) if mode not in ("incast", "reordering"))
-    if trial.placement != "contiguous":
+    if trial.placement not in ("contiguous", "affine"):
         yield _Candidate("--placement contiguous", replace(trial, placement="contiguous"), modes)
     for index, workload in enumerate(trial.workloads):
         for change, other in workload.other_orders().items():

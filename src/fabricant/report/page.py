@@ -7,6 +7,7 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from fabricant.analysis.outputs import sent_bytes
 from fabricant.analysis.result import Result
 from fabricant.formats.text import write_text
 from fabricant.planning.comparison import Comparison
@@ -48,6 +49,7 @@ def _of_run(result: Result, workload: str) -> dict[str, Any]:
         "result": result,
         "workload": workload,
         "links": [(result.fabric.arc_name(arc), arc) for arc in telling_arcs(result, _LINKS_LISTED)],
+        "sent_bytes": sent_bytes(result.fabric, result.run),
         "link_charts": charts(link_figures(result), "links") if sampled else {},
         "flow_charts": charts(flow_figures(result), "flows"),
     }

@@ -192,12 +192,21 @@ def show_explanation(explanation: Explanation, workloads: str) -> None:
     if explanation.remedies:
         screen.heading(f"Remedies, by their measured gain in {explanation.measure}")
         rows = (
-            (remedy.change, f"{remedy.gain:+.1%}", format_seconds(remedy.time_s), remedy.engine, remedy.needs or "no")
+            (
+                remedy.change,
+                f"{remedy.gain:+.1%}",
+                format_seconds(remedy.time_s),
+                format_seconds(remedy.mean_fct_s),
+                remedy.engine,
+                remedy.needs or "no",
+            )
             for remedy in explanation.remedies
         )
-        screen.table(("Change", "Gain", "Time", "Engine", "New hardware"), rows, text_columns=(0, 3, 4))
+        screen.table(
+            ("Change", "Gain", "Time", "Mean transfer", "Engine", "New hardware"), rows, text_columns=(0, 4, 5)
+        )
     screen.notes("Not tried", explanation.untried)
-    screen.notes("Warnings", result.warnings)
+    screen.notes("Warnings", explanation.warnings)
     screen.notes("Assumed", explanation.assumptions)
 
 

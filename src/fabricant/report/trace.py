@@ -15,7 +15,7 @@ from fabricant.analysis.outputs import SERIES
 from fabricant.analysis.result import Result
 from fabricant.formats.text import write_text
 from fabricant.report.run_charts import telling_arcs
-from fabricant.traffic.schedule import Op
+from fabricant.traffic.schedule import ENDLESS_BYTES, Op
 
 MOST_SLICES, MOST_LINKS = 100_000, 100
 _OPERATIONS, _FIRST_TRACK = 1, 1000  # tracks are numbered clear of the links' processes
@@ -51,7 +51,8 @@ def _operations(result: Result) -> Iterator[dict[str, Any]]:
         details: dict[str, Any] = {"finished": bool(finished[operation])}
         if schedule.kind[operation] != Op.COMPUTE:
             name = transfer_name(result.fabric, schedule, operation)
-            details["bytes"] = schedule.size_bytes[operation] * schedule.repeats[operation]
+            size_bytes = schedule.size_bytes[operation] * schedule.repeats[operation]
+            details["bytes"] = "endless" if size_bytes == ENDLESS_BYTES else size_bytes
             for counter in ("resent", "reordered", "timeouts") * bool(run.packets):
                 details[counter] = int(getattr(run.packets, counter)[operation])
         times_us = {"ts": start_ns[operation] / 1e3, "dur": (end_ns[operation] - start_ns[operation]) / 1e3}

@@ -48,7 +48,7 @@ def result_facts(result: Result) -> dict[str, str]:
     facts = {"Step time" if step else "Time" if result.complete else "Stopped at": format_seconds(result.time_s)}
     if len(result.seed_times_s) > 1:
         facts["Hash spread" if result.policy.drawn else "Spread"] = spread(result.seed_times_s)
-    elif result.policy.drawn:
+    elif result.policy.drawn and result.seed_times_s:
         facts["Hash spread"] = "one draw; --seeds 3 shows the spread"
     if len(result.workload_times_s) > 1 and result.complete:
         facts["Each workload"] = ", ".join(map(format_seconds, result.workload_times_s))
@@ -99,7 +99,10 @@ def ranking(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
         + [row.get(heading, "") for heading in others]
         for c, row in zip(comparison.fabrics, cells, strict=True)
     ]
-    return ["Fabric", main, "Gap", hashed, "Gap", *others], rows
+    table = [["Fabric", main, "Gap", hashed, "Gap", *others], *rows]
+    # With several methods the rows say how hashing fares.
+    headings, *rows = (row[:3] + row[5:] if len(comparison.policies) > 1 else row for row in table)
+    return headings, rows
 
 
 def verdict(comparison: Comparison) -> list[str]:
@@ -124,9 +127,11 @@ def verdict(comparison: Comparison) -> list[str]:
             f"Too close to call: {listed(decision.too_close)} {verb} within the model's "
             f"{decision.error:.1%} error {close}."
         )
+    if best.method:
+        return sentences
     hashing = f"With hashing over {counted(comparison.policy.qps or HASH_QUEUE_PAIRS, 'queue pair')}"
     other = comparison[hashed.best].fabric
-    choice = "the same" + " fabric" * bool(best.method) if other is best.fabric else other.name
+    choice = "the same" if other is best.fabric else other.name
     return [
         *sentences,
         f"{hashing} the choice is {choice}, at {format_seconds(comparison[hashed.best].time_hashed_s)}.",

@@ -1,5 +1,6 @@
 """Sets the switches up for one policy."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fabricant.fabric.graph import Fabric
 from fabricant.routing import hops
 from fabricant.routing.methods import Rule
 from fabricant.routing.policy import Policy
+from fabricant.routing.quotient import scramble
 from fabricant.routing.tables import Tables
 
 _MOST_KNOWN = 2**22
@@ -20,7 +22,7 @@ def forwarding(fabric: Fabric, tables: Tables, policy: Policy) -> hops.Hops:
     rule, (rows, colours) = policy.method.rule, tables.distance.shape
     ways = 1 << min(max(0, rows - 1).bit_length(), max(2, (_MOST_KNOWN // max(1, colours)).bit_length() - 1))
     settings = records(1, hops.SETTINGS)
-    settings["rule"], settings["same_hash"], settings["row_mask"] = rule, policy.same_hash, ways - 1
+    settings["rule"], settings["same_hash"], settings["row_mask"] = rule, policy.same_hash and policy.hashed, ways - 1
     settings["salt"] = np.random.SeedSequence(policy.seed).generate_state(1, np.uint64)
     capacity = np.zeros((rows * (rule == Rule.WEIGHTS), colours), np.float32)
     if rule == Rule.WEIGHTS:
@@ -50,7 +52,11 @@ def _identities(fabric: Fabric, tables: Tables) -> tuple[Array, Any]:
     tail, head, arcs = fabric.arc_tail, fabric.arc_head, tables.arcs
     parallel = rank_within(tail * fabric.nodes + head)
     identity = records(len(tail), hops.IDENTITY)
-    identity["member"] = head << 32 | parallel
+    # By name, so that a port keeps its flows when other switches come and go.
+    name = np.zeros(fabric.nodes, np.uint64)
+    switches = np.flatnonzero(fabric.node_forwards).tolist()
+    name[switches] = [zlib.crc32(fabric.node_name(switch).encode()) for switch in switches]
+    identity["member"] = scramble(name[tail] << np.uint64(32) | name[head]) + parallel.astype(np.uint64)
     exits = np.unique(tables.ports["arc"][: tables.port_start[fabric.gpus]] ^ 1)
     identity["destination"][exits] = labels(tail[exits], exits)
     identity["divisor"] = _divisors(fabric, arcs[parallel[arcs] == 0])[fabric.node_level[head]]

@@ -128,7 +128,7 @@ def choose(h: Hops, arc: int, at: int, row: int, exit_arc: int, digest: Any) -> 
             # The highest bidder wins, so a flow stays put unless its own port goes.
             highest = np.uint64(0)
             for other in range(signed(ports)):
-                bid = mix(mixed, h.identity[port_arc(h, switch, at, other)].member)
+                bid = mix(digest ^ settings.salt, h.identity[port_arc(h, switch, at, other)].member)
                 if bid >= highest:
                     choice, highest = other, bid
     return port_arc(h, switch, at, choice), digest

@@ -39,7 +39,7 @@ DETOURS = (Steering.PLANNED, Steering.UGAL)
 class Method(NamedTuple):
     tier: str
     about: str  # a sentence, whose braces take the method's keys
-    needs: str = ""  # hardware beyond switches that hash and NICs that want their packets in order
+    needs: str = ""  # hardware beyond switches that hash and NICs that suit the order of its packets
     rule: Rule = Rule.HASH
     entropy: Entropy = Entropy.FIXED
     steering: Steering = Steering.NONE
@@ -48,7 +48,6 @@ class Method(NamedTuple):
     reacts_to: str = ""  # what it follows that the flow engine lacks
 
 
-_ANY_ORDER = "NICs that take packets in any order"
 _QUALITY = ("bands", "load_weight", "load_window", "full_queue")
 _BANDS = "{bands} quality bands"
 _LOAD = "each port's queue and recent load"
@@ -68,7 +67,6 @@ METHODS = {
     "spray": Method(
         "static",
         "Spraying splits traffic evenly over each switch's shortest paths, with no detours",
-        _ANY_ORDER,
         entropy=Entropy.ROTATED,
         keys=("entropies",),
     ),
@@ -93,7 +91,7 @@ METHODS = {
     "adaptive": Method(
         "dynamic",
         f"A switch gives each packet a port in the best of {_BANDS}",
-        f"switches with adaptive routing, and {_ANY_ORDER}",
+        "switches with adaptive routing",
         steering=Steering.LOCAL,
         keys=_QUALITY,
         defaults=(("load_weight", 0.0),),
@@ -102,7 +100,6 @@ METHODS = {
     "reps": Method(
         "dynamic",
         "REPS reuses up to {recycled} entropy values that came back unmarked, and else draws one at random",
-        "Ultra Ethernet NICs",
         entropy=Entropy.RECYCLED,
         keys=("entropies", "recycled", "freeze"),
         reacts_to="congestion marks",
@@ -110,7 +107,7 @@ METHODS = {
     "nnhn": Method(
         "global",
         "A switch picks by the quality of its own port and of the next switch's, which it hears every {heartbeat}",
-        f"switches that exchange link quality, and {_ANY_ORDER}",
+        "switches that exchange link quality",
         steering=Steering.NEXT_HOP,
         keys=("heartbeat", "gap", *_QUALITY),
         defaults=(("heartbeat", 20e-3),),
@@ -119,7 +116,7 @@ METHODS = {
     "glb": Method(
         "global",
         "A switch picks by the quality of the whole path ahead, which it hears every {heartbeat}",
-        f"switches that exchange path quality, and {_ANY_ORDER}",
+        "switches that exchange path quality",
         steering=Steering.END_TO_END,
         keys=("heartbeat", "gap", *_QUALITY),
         reacts_to=_LOAD,
@@ -133,7 +130,7 @@ METHODS = {
     "source": Method(
         "engineered",
         "Each connection takes its shortest paths in turn, written into its packets as SRv6 micro-segments",
-        f"SRv6 in switches and NICs, and {_ANY_ORDER}",
+        "SRv6 in switches and NICs",
         Rule.NUMBER,
         Entropy.ROTATED,
         keys=("entropies", "deny"),
@@ -141,14 +138,14 @@ METHODS = {
     "valiant": Method(
         "detour",
         "Valiant routing sends each packet by way of a random switch that has GPUs",
-        f"switches that can detour, and {_ANY_ORDER}",
+        "switches that can detour",
         entropy=Entropy.ROTATED,
         steering=Steering.PLANNED,
     ),
     "ugal": Method(
         "detour",
         "With UGAL the first switch sends a packet by way of a random switch when queue times hops is less that way",
-        f"switches that can detour, and {_ANY_ORDER}",
+        "switches that can detour",
         entropy=Entropy.ROTATED,
         steering=Steering.UGAL,
         keys=("bias",),
@@ -159,7 +156,7 @@ METHODS = {
         "detour",
         "DiffR keeps traffic on its shortest paths unless they would hold it back, and then detours part of it over "
         "idle links. This reconstruction plans the shares from the workload's bytes, before the run",
-        f"switches that can detour, a controller that knows the traffic, and {_ANY_ORDER}",
+        "switches that can detour and a controller that knows the traffic",
         entropy=Entropy.ROTATED,
         steering=Steering.PLANNED,
     ),

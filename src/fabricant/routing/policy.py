@@ -22,7 +22,7 @@ class Policy(Spec):
     qps: Annotated[int, Field(ge=1, le=1024)] | None = key(None, "queue pairs between two GPUs; default: one a port")
     seed: Annotated[int, Field(ge=0, lt=2**62)] = key(0, "for hashes and random traffic")
     pxn: bool = key(True, "relay over the scale-up domain to the destination's rail")
-    same_hash: bool = key(False, "one hash at every switch")
+    same_hash: bool = key(False, "one hash at every switch, where each queue pair keeps to a path")
     hash: Literal["crc32", "xor"] = key("crc32", "the hash of the 5-tuple")
 
     entropies: Annotated[int, Field(ge=0, le=SOURCE_PORTS)] = key(0, "a connection's paths; 0 for the transport's")

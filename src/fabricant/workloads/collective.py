@@ -11,10 +11,7 @@ from fabricant.fabric.graph import Fabric
 from fabricant.traffic.schedule import Op, ScheduleBuilder
 from fabricant.workloads.job import Job, Workload, neighbours
 
-RING_ASSUMPTION = (
-    "A ring collective has one channel for each of its GPUs in a server, and runs as one flow at the pace of its "
-    "slowest edge, plus the mean edge latency at each step."
-)
+RING_ASSUMPTION = "A ring collective has one channel for each of its GPUs in a server."
 
 
 class Collective(Workload):
@@ -71,6 +68,6 @@ class AllToAll(Collective):
     name = "alltoall"
     example = "alltoall:size=256MiB"
     op = Op.ALLTOALL
-    assumption = "An all-to-all sends all its slices at once, and runs as one flow at the pace of its busiest link."
+    assumption = "An all-to-all sends all its slices at once."
 
     algorithm: Literal["direct"] = key("direct", "the algorithm")

@@ -13,7 +13,7 @@ from fabricant.workloads.job import Job, Ranks, Runnable
 
 @dataclass(frozen=True)
 class GivenSchedule:
-    """A ready Schedule. Placement does not move it."""
+    """A ready Schedule. Only affine placement moves it."""
 
     schedule: Schedule
     from_htsim: bool = False  # its file brings htsim's defaults with it
@@ -22,6 +22,9 @@ class GivenSchedule:
         gpus = self.schedule.group_gpus
         first = max(0, int(gpus.min())) if len(gpus) else 0
         return Ranks(int(gpus.max(initial=first)) + 1 - first, first)
+
+    def wanted_hosts(self) -> None:
+        return None
 
     def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
         return Job(self.schedule)

@@ -48,6 +48,9 @@ class Runnable(Protocol):
     def wanted_ranks(self) -> Ranks | None:
         """None for every GPU."""
 
+    def wanted_hosts(self) -> str | None:
+        """A host list, or None to leave it to the placement."""
+
     def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
         """The job with rank i on `gpus[i]`."""
 
@@ -71,8 +74,12 @@ class Workload(Spec):
     ranks: Annotated[InstanceOf[Ranks], BeforeValidator(_parse_ranks)] | None = key(
         None, "how many GPUs, or a range such as 4-7; default: every GPU"
     )
+    hosts: str | None = key(None, "its own servers, as a host list such as server[0-3,8]")
 
-    in_place_of: ClassVar = {"ranks": {"dp", "dims"}}
+    in_place_of: ClassVar = {"ranks": {"dp", "dims", "hosts"}}
+
+    def wanted_hosts(self) -> str | None:
+        return self.hosts
 
     def wanted_ranks(self) -> Ranks | None:
         return self.ranks

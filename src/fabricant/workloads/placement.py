@@ -1,54 +1,123 @@
 """Which GPUs each workload's ranks get."""
 
+import re
 from collections.abc import Sequence
-from typing import Literal, get_args
 
 import numpy as np
 
-from fabricant.base.arrays import Bools, offsets
+from fabricant.base.arrays import Bools, Ints, firsts, grouped, ints, offsets, ragged, rank_within
 from fabricant.base.errors import InputError, unknown
+from fabricant.base.hostlist import expand_hosts
 from fabricant.fabric.graph import Fabric
 from fabricant.workloads.given import GivenSchedule
 from fabricant.workloads.job import Job, Ranks, Runnable
 
-Placement = Literal["contiguous", "random"]
+# One of PLACEMENTS, or a host list.
+Placement = str
+PLACEMENTS = {
+    "contiguous": "Ranks fill the servers in order.",
+    "rail": "Ranks go along the rails: first the first GPU of each of a job's servers, then the second.",
+    "random": "Ranks fill the servers in a random order.",
+    "fragmented": "Ranks fill short runs of neighbouring servers, which lie at random.",
+    "affine": "",  # starts as contiguous, and is then rearranged by its traffic
+}
+MEAN_RUN_SERVERS = 4
 
 
 def place(fabric: Fabric, workloads: Sequence[Runnable], placement: Placement, seed: int) -> tuple[list[Job], str]:
     """Each workload's job, and a sentence that says where they are."""
-    if placement not in get_args(Placement):
-        raise unknown("placement", placement, get_args(Placement))
-    gpus = np.argsort(fabric.gpu_server, kind="stable")
-    note = "Ranks fill the servers in order."
-    if placement == "random":
-        # A part-full server stays last, so that the others keep their alignment.
-        sizes = np.bincount(fabric.gpu_server)
-        turn = np.random.default_rng([seed, 0]).random(len(sizes)) - sizes
-        gpus, note = np.argsort(turn[fabric.gpu_server], kind="stable"), "Ranks fill the servers in a random order."
-
-    wanted = [workload.wanted_ranks() or Ranks(fabric.gpus) for workload in workloads]
-    free = np.ones(fabric.gpus, bool)
-    for ranks in (ranks for ranks in wanted if ranks.first is not None):
-        free[ranks.first :][: ranks.count] = False
+    gpus = _in_order(fabric, placement, seed)
+    pinned = [_on_hosts(fabric, hosts) if (hosts := workload.wanted_hosts()) else None for workload in workloads]
+    wanted = [
+        w.wanted_ranks() or Ranks(len(gpus if own is None else own)) for w, own in zip(workloads, pinned, strict=True)
+    ]
+    free = ~np.isin(gpus, np.concatenate([ints([]), *(own for own in pinned if own is not None)]))
+    for ranks, own in zip(wanted, pinned, strict=True):
+        if ranks.first is not None and own is None:
+            free[ranks.first :][: ranks.count] = False
     jobs, spans = [], []
-    for index, (workload, ranks) in enumerate(zip(workloads, wanted, strict=True)):
-        first = ranks.first if ranks.first is not None else _first_gap(free, ranks.count)
-        end = first + ranks.count
-        if end > fabric.gpus:
-            raise InputError(
-                f"The workload needs {end:,} GPUs, and {fabric.name} has {fabric.gpus:,}. "
-                f"Use a fabric with gpus={end}, or at most {fabric.gpus} ranks."
+    for index, (workload, ranks, own) in enumerate(zip(workloads, wanted, pinned, strict=True)):
+        if own is None:
+            # A given schedule names its own GPUs, wherever the others are placed.
+            _check_room(
+                fabric,
+                (ranks.first or 0) + ranks.count,
+                fabric.gpus if isinstance(workload, GivenSchedule) else len(gpus),
             )
-        free[first:end] = False
-        spans.append(f"{first}-{end - 1}")
-        jobs.append(workload.job(fabric, gpus[first:end], np.random.default_rng([seed, 1, index])))
+            taken = _take(free, ranks)
+            free[taken[taken < len(free)]], chosen = False, gpus.take(taken, mode="clip")
+            spans.append(f"ranks {taken[0]}-{taken[-1]}" if np.ptp(taken) < len(taken) else "the GPUs left")
+        else:
+            _check_room(fabric, (ranks.first or 0) + ranks.count, len(own))
+            chosen = own[ranks.first :][: ranks.count]
+            spans.append(str(workload.wanted_hosts()))
+        if placement == "rail":
+            chosen = chosen[np.argsort(rank_within(fabric.gpu_server[chosen]), kind="stable")]
+        jobs.append(workload.job(fabric, chosen, np.random.default_rng([seed, 1, index])))
     if all(isinstance(workload, GivenSchedule) for workload in workloads):
         return jobs, ""
-    return jobs, note + (f" The workloads take ranks {' and '.join(spans)}." if len(jobs) > 1 else "")
+    note = PLACEMENTS.get(placement, f"Ranks fill the servers {placement} in order.")
+    where = f" The workloads take {' and '.join(spans)}." if len(jobs) > 1 else f" The job has {spans[0]}."
+    return jobs, (note + where * (len(jobs) > 1 or pinned[0] is not None)).strip()
 
 
-def _first_gap(free: Bools, count: int) -> int:
-    """Where the first run of so many free GPUs starts. If there is none, the workload shares from GPU 0."""
+def _in_order(fabric: Fabric, placement: Placement, seed: int) -> Ints:
+    """The GPUs that ranks fill, one after another."""
+    if placement not in PLACEMENTS:
+        if not re.search(r"[\d\[,]", placement) and placement not in (fabric.given_names or ()):
+            raise InputError(
+                f"{unknown('placement', placement, PLACEMENTS)} It may also be a host list, such as server[0-3,8]."
+            )
+        return _on_hosts(fabric, placement)
+    sizes, rng = np.bincount(fabric.gpu_server), np.random.default_rng([seed, 0])
+    turn = np.arange(len(sizes), dtype=float)
+    if placement in ("random", "fragmented"):
+        turn = rng.random(len(sizes))
+        if placement == "fragmented":
+            turn = turn[np.cumsum(rng.random(len(sizes)) < 1 / MEAN_RUN_SERVERS) % len(sizes)]
+        turn -= sizes  # a part-full server stays last, so that the others keep their alignment
+    return np.lexsort((fabric.gpu_server, turn[fabric.gpu_server]))
+
+
+def _on_hosts(fabric: Fabric, hosts: str) -> Ints:
+    """The GPUs of these servers, in the list's order. A file's servers go by the name of any of their endpoints, and a
+    family's by the number that ends a name."""
+    names, servers = expand_hosts(hosts), int(fabric.gpu_server.max()) + 1
+    if fabric.given_names:
+        known = {name.lower(): int(server) for name, server in zip(fabric.given_names, fabric.gpu_server, strict=False)}
+        chosen = [known.get(name.lower(), -1) for name in names]
+        advice = f"Its endpoints run from {fabric.node_name(0)} to {fabric.node_name(fabric.gpus - 1)}"
+    else:
+        numbers = (re.fullmatch(r"\D*(\d+)", name) for name in names)
+        chosen = [int(number[1]) if number and int(number[1]) < servers else -1 for number in numbers]
+        advice = f"Its servers go by one number, from server0 to server{servers - 1}"
+    if -1 in chosen:
+        raise InputError(f"{fabric.name} has no host '{names[chosen.index(-1)]}'. {advice}.")
+    order = ints(chosen)[np.sort(firsts(ints(chosen)))]
+    if len(set(names)) < len(names) or (len(order) < len(names) and not fabric.given_names):
+        again = next(name for place, name in enumerate(names) if chosen[place] in chosen[:place])
+        raise InputError(f"The host list names one server twice, the second time as '{again}'. Give each once.")
+    start, gpus = grouped(fabric.gpu_server, servers)
+    row, place = ragged(np.diff(start)[order])
+    return ints(gpus[start[order][row] + place])
+
+
+def _take(free: Bools, ranks: Ranks) -> Ints:
+    """Places in the order: the first run of free ones, or else any that are free. With too few, it shares from 0."""
+    if ranks.first is not None:
+        return ranks.first + np.arange(ranks.count)
     before = offsets(free)
-    starts = np.flatnonzero(before[count:] - before[: max(0, len(before) - count)] == count)
-    return int(starts[0]) if len(starts) else 0
+    starts = np.flatnonzero(before[ranks.count :] - before[: max(0, len(before) - ranks.count)] == ranks.count)
+    if not len(starts) and before[-1] >= ranks.count:
+        return np.flatnonzero(free)[: ranks.count]
+    return ints((starts[0] if len(starts) else 0) + np.arange(ranks.count))
+
+
+def _check_room(fabric: Fabric, needed: int, gpus: int) -> None:
+    if needed > gpus:
+        holder, remedy = (
+            (fabric.name, f"a fabric with gpus={needed}") if gpus == fabric.gpus else ("its host list", "more hosts")
+        )
+        raise InputError(
+            f"The workload needs {needed:,} GPUs, and {holder} has {gpus:,}. Use {remedy}, or at most {gpus} ranks."
+        )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fabricant.base.compiled import helper, prefetch, rare_helper, signed
-from fabricant.engines.packet.state import NACK, WAKE, State
+from fabricant.engines.packet.state import CHUNKS, NACK, WAKE, State, take
 
 WHEEL = 2048
 BEYOND = WHEEL  # the bucket that gathers events for the heap
@@ -30,13 +30,7 @@ def reserve(s: State, stream: int, time_s: float) -> Any:
     tick = max(tick_of(s, time_s), count.tick)
     bucket = s.buckets[np.uint32(tick & (WHEEL - 1) if tick - count.tick < WHEEL else BEYOND), stream]
     if not bucket.first or bucket.filled == CHUNK:
-        chunk = count.free_chunk
-        if chunk:
-            count.free_chunk = s.next_chunk[chunk]
-        else:
-            count.chunks_used += 1
-            chunk = count.chunks_used
-        count.chunks_live += 1
+        chunk = take(s, CHUNKS)
         if bucket.first:
             s.next_chunk[bucket.last] = chunk
         else:
@@ -80,13 +74,6 @@ def take_chunk(s: State, bucket: Any) -> tuple[Any, Any]:
     for index in range(CHUNK):
         prefetch(s.events[bucket.first * CHUNK + index])
     return chunk, signed(CHUNK)
-
-
-@helper
-def free_chunk(s: State, chunk: int) -> None:
-    count = s.counters[0]
-    s.next_chunk[chunk], count.free_chunk = count.free_chunk, chunk
-    count.chunks_live -= 1
 
 
 @rare_helper

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fabricant.base.arrays import grown, ints
+from fabricant.base.arrays import Ints, grown, ints
 from fabricant.base.compiled import working_cpu_s
 from fabricant.base.errors import InputError
 from fabricant.base.progress import Progress
@@ -19,7 +19,7 @@ from fabricant.engines.packet.recorder import Recorder, paused_s, peak_queue_byt
 from fabricant.engines.packet.setup import initial_state
 from fabricant.engines.packet.sizing import size_up
 from fabricant.engines.packet.stalls import Stall, diagnose
-from fabricant.engines.packet.state import State
+from fabricant.engines.packet.state import POOLS, State
 from fabricant.engines.run import Packets, Run, Stop
 from fabricant.engines.transport import MOST_LANES, Transport
 from fabricant.engines.wire import Wire
@@ -69,13 +69,13 @@ def run_packets(
     finished, stall = np.isfinite(ops["finish_s"]), Stall("limit", ints([]), ints([]))
     if finished.all():
         stop = None
-    elif not stop and not s.counters[0]["open_messages"]:
+    elif not stop and not ops["open_messages"].any():
         raise cycle_error(schedule, finished)
     elif not stop:
         stall = diagnose(s)
         stop = stall.kind
     end_s = {None: ops["finish_s"].max(), "limit": limit_s, "interrupt": simulation.now_s}.get(stop)
-    end_s = float(max(s.counters[0]["progress_s"], ops["start_s"].max()) if end_s is None else end_s)
+    end_s = float(max(s.ports["free_s"].max(), ops["start_s"].max()) if end_s is None else end_s)
     start_s = np.where(ops["started"], np.minimum(ops["start_s"], end_s), end_s)
     live = s.messages[(s.messages["open_flows"] > 0) & ~s.flows["scale_up"][s.messages["first_flow"]]]
     packets = Packets(
@@ -98,7 +98,7 @@ def run_packets(
         start_s=start_s + origin_s,
         duration_s=np.where(finished, ops["finish_s"], end_s) - start_s,
         cause=ints(ops["cause"]),
-        limiter=ints(ops["limiter"]),
+        limiter=_limiters(s),
         arc_bytes=s.ports["sent_bytes"] * np.where(s.ports["scale_up"], 1, wire.efficiency),
         busy_s=s.ports["sent_bytes"] * s.ports["s_per_byte"],
         **bounds._asdict(),
@@ -150,7 +150,21 @@ class _Simulation:
                 "Use smaller buffers or fewer flows."
             )
         pools: dict[str, Any] = {name: grown(getattr(self.state, name), size) for name, size in wanted.items()}
+        pools["spare"] = grown(
+            self.state.spare, POOLS * max(len(pools[name]) for name in ("next_chunk", "held", "flows"))
+        )
         self.state = self.state._replace(**pools)
+
+
+def _limiters(s: State) -> Ints:
+    """By operation, with the flows that are still open, which have not yet told theirs."""
+    limiter, lead_s = ints(s.ops["limiter"]), s.ops["limiter_s"]
+    flows = s.flows[s.messages["open_flows"][s.flows["message"]] > 0]
+    flows = flows[np.argsort(flows["limiter_s"])]
+    op = s.messages["op"][flows["message"]]
+    leads = flows["limiter_s"] >= lead_s[op]
+    limiter[op[leads]] = flows["limiter"][leads]
+    return limiter[1:]
 
 
 def _lanes(

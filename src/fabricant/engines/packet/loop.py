@@ -13,7 +13,6 @@ from fabricant.engines.packet.clock import (
     STREAMS,
     WHEEL,
     busy_stream,
-    free_chunk,
     pop_far,
     push_far,
     reserve,
@@ -25,7 +24,19 @@ from fabricant.engines.packet.operations import finish, launch, make_ready
 from fabricant.engines.packet.ports import hear_downstream, offer, send_waiting, wake
 from fabricant.engines.packet.receiver import receive
 from fabricant.engines.packet.sender import hear, send_fresh, settle
-from fabricant.engines.packet.state import ACK, FINISH, LAUNCH, WAKE, State
+from fabricant.engines.packet.state import (
+    ACK,
+    CHUNKS,
+    FINISH,
+    FLOWS,
+    HELD,
+    LAUNCH,
+    MESSAGES,
+    WAKE,
+    State,
+    give_back,
+    in_use,
+)
 from fabricant.engines.packet.steering import forward
 from fabricant.routing.methods import Steering
 
@@ -37,10 +48,10 @@ _BUCKETS = (WHEEL + 2) * len(STREAMS)
 
 def room_wanted(s: State) -> dict[str, int]:
     """The size of each pool that `_has_room` asks for."""
-    count = s.counters[0]
-    flows, chunks = int(count["flows_live"] + count["wanted_strands"]) + 1, int(count["chunks_wanted"])
+    count, live = s.counters[0], (s.pools["used"] - s.pools["spare"]).tolist()
+    flows, chunks = live[FLOWS] + int(count["wanted_strands"]) + 1, int(count["chunks_wanted"])
     pools = {"flows": flows, "messages": flows, "next_chunk": chunks, "events": chunks * CHUNK}
-    return pools | {"held": int(count["held_live"]) + CHUNK + 1, "far": int(count["far"]) + CHUNK}
+    return pools | {"held": live[HELD] + CHUNK + 1, "far": int(count["far"]) + CHUNK}
 
 
 @helper
@@ -48,12 +59,12 @@ def _has_room(s: State, strands: int) -> bool:
     """For a chunk of events, or for an operation with so many strands."""
     count = s.counters[0]
     count.wanted_strands = strands
-    count.chunks_wanted = count.chunks_live + _BUCKETS + strands // CHUNK + _POSTS + s.settings[0].widest_step
+    count.chunks_wanted = in_use(s, CHUNKS) + _BUCKETS + strands // CHUNK + _POSTS + s.settings[0].widest_step
     return bool(
         count.chunks_wanted <= len(s.next_chunk)
-        and count.held_live + CHUNK < len(s.held)
+        and in_use(s, HELD) + CHUNK < len(s.held)
         and count.far + CHUNK <= len(s.far)
-        and count.flows_live + strands < len(s.flows)
+        and in_use(s, FLOWS) + strands < len(s.flows)
     )
 
 
@@ -130,7 +141,7 @@ def _at_ends(s: State, first: int, end: int) -> None:
 def _next_tick(s: State, last_tick: int) -> Any:
     """Stop where the heap's earliest comes within the wheel, so that it is posted before any later event."""
     count = s.counters[0]
-    if not count.chunks_live:
+    if not in_use(s, CHUNKS):
         return min(last_tick, tick_of(s, s.far[0].time_s))
     horizon = min(last_tick, tick_of(s, s.far[0].time_s) - WHEEL + 1) if count.far else last_tick
     tick = count.tick + 1
@@ -164,19 +175,19 @@ def advance(s: State, until_s: float, work: int) -> int:
                 _at_ends(s, chunk * CHUNK, chunk * CHUNK + events)
             else:
                 _at_ports(s, chunk * CHUNK, chunk * CHUNK + events)
-            free_chunk(s, chunk)
+            give_back(s, CHUNKS, chunk)
             count.events += events
         elif busy_stream(s, BEYOND) >= 0:
             chunk, events = take_chunk(s, s.buckets[BEYOND, busy_stream(s, BEYOND)])
             for index in range(events):
                 push_far(s.far, count.far + index, s.events[chunk * CHUNK + index])
-            free_chunk(s, chunk)
+            give_back(s, CHUNKS, chunk)
             count.far += events
-        elif not count.chunks_live and not count.far:
+        elif not in_use(s, CHUNKS) and not count.far:
             return DRAINED
         elif count.tick >= last_tick:
             return REACHED
-        elif count.open_messages and count.tick * k.tick_s > count.progress_s + k.stall_s:
+        elif in_use(s, MESSAGES) and count.tick * k.tick_s > count.progress_s + k.stall_s + in_use(s, HELD) * k.drain_s:
             return STALLED
         else:
             count.tick = _next_tick(s, last_tick)

@@ -7,7 +7,7 @@ import numpy as np
 from fabricant.base.compiled import helper, signed
 from fabricant.engines.packet.clock import post, tick_of
 from fabricant.engines.packet.sender import count_done, settle
-from fabricant.engines.packet.state import FINISH, LAUNCH, State
+from fabricant.engines.packet.state import FINISH, FLOWS, LAUNCH, MESSAGES, State, in_use, take
 
 
 @helper
@@ -98,22 +98,11 @@ def deliver(s: State, flow: Any, size: int, now_s: float) -> None:
 @helper
 def _open_message(s: State, op_slot: int, part: Any, first: int, now_s: float) -> tuple[Any, Any]:
     """Open the message whose strands start at `first`. Returns its slot and the strand after its last."""
-    k, count, scale_up = s.settings[0], s.counters[0], s.strands[first].scale_up
-    slot = count.free_message
-    if slot:
-        count.free_message = s.messages[slot].follower
-    else:
-        count.messages_used += 1
-        slot = count.messages_used
+    k, scale_up, slot = s.settings[0], s.strands[first].scale_up, take(s, MESSAGES)
     s.messages[slot] = s.messages[0]
     message, end = s.messages[slot], first
     while end == first or (end < part.end_strand and not s.strands[end].opens):
-        flow_slot = count.free_flow
-        if flow_slot:
-            count.free_flow = s.flows[flow_slot].next
-        else:
-            count.flows_used += 1
-            flow_slot = count.flows_used
+        flow_slot = take(s, FLOWS)
         s.flows[flow_slot] = s.flows[0]
         flow, strand = s.flows[flow_slot], s.strands[end]
         flow.strand, flow.message, flow.sibling, message.first_flow = end, slot, message.first_flow, flow_slot
@@ -130,8 +119,6 @@ def _open_message(s: State, op_slot: int, part: Any, first: int, now_s: float) -
     message.awaited = message.step_bytes * part.steps
     in_ring = s.strands[first].in_ring and part.steps > 1
     message.next_step_at = message.step_bytes if in_ring else 2**63 - 1
-    count.flows_live += end - first
-    count.open_messages += 1
     s.ops[op_slot].open_messages += 1
     _allow(s, message, 1 if in_ring else part.steps, now_s)
     return slot, end
@@ -148,7 +135,7 @@ def launch(s: State, slot: int) -> None:
     if not op.strands:
         post(s, FINISH, op.launch_s + op.duration_s).flow = slot
         return
-    if not count.open_messages:
+    if not in_use(s, MESSAGES):
         count.progress_s = op.launch_s
     for index in range(op.first_part, op.end_part):
         part, ring_first, ring_last = s.parts[index], 0, 0

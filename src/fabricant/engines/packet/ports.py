@@ -18,6 +18,7 @@ from fabricant.engines.packet.state import (
     CREDITS,
     DATA,
     DROPPED,
+    HELD,
     LOST,
     MARKED,
     PAUSE,
@@ -28,6 +29,8 @@ from fabricant.engines.packet.state import (
     WAKE,
     State,
     draw,
+    give_back,
+    take,
 )
 from fabricant.routing.hashing import fraction
 
@@ -65,23 +68,9 @@ def wake(s: State, arc: int, now_s: float) -> None:
 @helper
 def hold(s: State, packet: Any) -> Any:
     """Copy a packet to the pool of those that wait."""
-    count = s.counters[0]
-    slot = count.free_held
-    if slot:
-        count.free_held = s.held[slot].next
-    else:
-        count.held_used += 1
-        slot = count.held_used
-    count.held_live += 1
+    slot = take(s, HELD)
     s.held[slot] = packet
     return slot
-
-
-@helper
-def let_go(s: State, slot: int) -> None:
-    count = s.counters[0]
-    s.held[slot].next, count.free_held = count.free_held, slot
-    count.held_live -= 1
 
 
 @helper
@@ -284,8 +273,9 @@ def send_waiting(s: State, arc: int, now_s: float) -> None:
     flags = signed(packet.bits)
     if queue.bytes > queue.mark_low_bytes and packet.kind == DATA:
         flow = s.flows[packet.flow]
-        if now_s - packet.time_s > flow.longest_wait_s:
-            flow.longest_wait_s, flow.limiter = now_s - packet.time_s, arc
+        # A running vote, which ends on the arc that holds most of the flow's waiting.
+        lead_s = flow.limiter_s + (now_s - packet.time_s) * (1 if arc == flow.limiter else -1)
+        flow.limiter, flow.limiter_s = arc if lead_s < 0 else flow.limiter, abs(lead_s)
         depth = (queue.bytes - queue.mark_low_bytes) / (queue.mark_high_bytes - queue.mark_low_bytes)
         marked = (depth > 1) | (fraction(draw(s)) < depth * k.mark_chance)
         flags |= MARKED * marked
@@ -295,4 +285,4 @@ def send_waiting(s: State, arc: int, now_s: float) -> None:
     port.occupied ^= (slot == queue.last) << lane
     prefetch(s.held[queue.first])
     transmit(s, packet, arc, lane, max(now_s, packet.time_s), flags, True)
-    let_go(s, slot)
+    give_back(s, HELD, slot)

@@ -9,8 +9,20 @@ from typing import Any
 from fabricant.base.compiled import helper, signed
 from fabricant.engines.packet.entropy import digest_of
 from fabricant.engines.packet.operations import deliver
-from fabricant.engines.packet.ports import hold, let_go
-from fabricant.engines.packet.state import ACK, ASKS, AT_LAST_HOP, MARKED, NACK, RESENT, TRIMMED, UNTIMED, State
+from fabricant.engines.packet.ports import hold
+from fabricant.engines.packet.state import (
+    ACK,
+    ASKS,
+    AT_LAST_HOP,
+    HELD,
+    MARKED,
+    NACK,
+    RESENT,
+    TRIMMED,
+    UNTIMED,
+    State,
+    give_back,
+)
 
 _SILENT = -1
 
@@ -39,7 +51,7 @@ def _in_order(s: State, flow: Any, packet: Any) -> tuple[Any, Any]:
     while flow.first_held and s.held[flow.first_held].offset <= max(end, flow.received):
         slot = flow.first_held
         end, flow.first_held = max(end, s.held[slot].offset + s.held[slot].payload), s.held[slot].next
-        let_go(s, slot)
+        give_back(s, HELD, slot)
     flow.nacked &= end <= flow.received
     return max(0, end - flow.received), False
 

@@ -20,9 +20,11 @@ from fabricant.engines.packet.state import (
     DATA,
     DCQCN,
     FINISH,
+    FLOWS,
     LOST,
     MARKED,
     MAY_DETOUR,
+    MESSAGES,
     NACK,
     NSCC,
     PACED,
@@ -31,6 +33,7 @@ from fabricant.engines.packet.state import (
     TIMEOUT,
     UNTIMED,
     State,
+    give_back,
 )
 from fabricant.routing.methods import Steering
 
@@ -64,20 +67,19 @@ def count_done(s: State, message: Any, size: int, now_s: float) -> None:
 @helper
 def _close(s: State, flow: Any) -> None:
     """The last flow of a message frees them all."""
-    count, message = s.counters[0], s.messages[flow.message]
+    message = s.messages[flow.message]
     op = s.ops[message.op]
-    if flow.longest_wait_s >= op.longest_wait_s:
-        op.longest_wait_s, op.limiter = flow.longest_wait_s, flow.limiter
+    if flow.limiter_s >= op.limiter_s:
+        op.limiter_s, op.limiter = flow.limiter_s, flow.limiter
     op.reordered, flow.reordered, flow.listed = op.reordered + flow.reordered, 0, True
     message.open_flows -= 1
     if not message.open_flows:
         op.delivered_bytes += message.delivered * (not flow.scale_up)
+        give_back(s, MESSAGES, flow.message)
         slot = message.first_flow
         while slot:
-            s.flows[slot].next, count.free_flow, slot = count.free_flow, slot, s.flows[slot].sibling
-            count.flows_live -= 1
-        message.follower, count.free_message = count.free_message, flow.message
-        count.open_messages -= 1
+            give_back(s, FLOWS, slot)
+            s.flows[slot].message, slot = 0, s.flows[slot].sibling
 
 
 @helper

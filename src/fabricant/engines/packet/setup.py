@@ -52,6 +52,8 @@ def initial_state(
     return State(
         settings=settings,
         counters=_counters(policy, plan.ops),
+        pools=records(state.POOLS, state.POOL),
+        spare=np.zeros(0, np.uint32),
         events=records(0, state.EVENT),
         next_chunk=np.zeros(0, np.uint32),
         buckets=records((WHEEL + 1) * len(STREAMS), state.BUCKET).reshape(WHEEL + 1, -1),
@@ -100,6 +102,8 @@ def _settings(fabric: Fabric, policy: Policy, transport: Transport, wire: Wire, 
     values |= {
         "tick_s": tick_s,
         "ticks_s": 1 / tick_s,
+        # Packets that go-back-N will discard may all have to pass one port before a useful one does.
+        "drain_s": 2 * packets_s.max(),
         "stall_s": _STALL_TIMEOUTS * slowest_s,
         "selective": transport.recovery == "selective",
         "ends_on_ack": transport.completion == "acknowledged",

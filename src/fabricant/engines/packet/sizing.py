@@ -72,7 +72,9 @@ def size_up(router: Router, transport: Transport, policy: Policy, wire: Wire) ->
     else:
         room = np.minimum(packets, (given or np.inf) / wire.packet)
         marks, chance = [np.ceil(share * room) * wire.packet for share in _NSCC_MARKS], 1.0
-    low, high = (_or(size, usual) for size, usual in zip((transport.ecn_low, transport.ecn_high), marks, strict=True))
+    # Where only one threshold is given, the other keeps its proportion.
+    high = _or(transport.ecn_high, np.maximum(marks[1], (transport.ecn_low or 0) * marks[1] / marks[0]))
+    low = _or(transport.ecn_low, np.minimum(marks[0], high * marks[0] / marks[1]))
     usual = packets * wire.packet * (1 if transport.trim or transport.lossless else _UNTRIMMED_ROUND_TRIPS)
     buffer = _or(given, np.maximum(usual, high * (transport.congestion == "dcqcn")))
     xon = _or(transport.xon, np.maximum(0, buffer - _XON_PACKETS_BELOW * wire.packet))

@@ -55,26 +55,28 @@ RATE = """rate:f8 target:f8 alpha:f8 alpha_at_s:f8 cut_at_s:f8 raise_at_s:f8 tim
 # `travelling` counts the events that name the flow: its packets, their answers and its timer.
 FLOW = """sent:i8 limit:i8 acked:i8 resend:i8 received:i8 highest:i8 last_sent_s:f8 next_send_s:f8 unanswered:u4
     travelling:i4 strand:u4 message:u4 next:u4 entry_arc:u4 probing:u2 listed:? scale_up:? pooled:? asked:? nacked:?
-    sibling:u4 first_held:u4 limiter:u4 longest_wait_s:f4 reordered:u4 ever_sent:i8"""
-# A ring's message runs for many steps, and passes on what the message that it is the `follower` of brings. That field
-# also links the free messages. `beside` links a rank's messages on all channels in a circle.
+    sibling:u4 first_held:u4 limiter:u4 limiter_s:f4 reordered:u4 ever_sent:i8"""
+# A ring's message runs for many steps, and passes on what the message that it is the `follower` of brings.
+# `beside` links a rank's messages on all channels in a circle.
 MESSAGE = """delivered:i8 next_step_at:i8 awaited:i8 step_bytes:i8 unclaimed:i8 op:u4 steps:u4 ready:u4 brought:u4
     follower:u4 beside:u4 first_flow:u4 open_flows:u4"""
 SENDER = "launch:i8 message:u4"
 PART = "step_bytes:f8 steps:u4 first_strand:u4 end_strand:u4"
 OP = """start_s:f8 launch_s:f8 duration_s:f8 finish_s:f8 waiting:i4 cause:i4 first_edge:u4 end_edge:u4 first_part:u4
-    end_part:u4 strands:u4 repeats:u4 open_messages:u4 next:u4 turnstile:? started:? limiter:i4 longest_wait_s:f4
+    end_part:u4 strands:u4 repeats:u4 open_messages:u4 next:u4 turnstile:? started:? limiter:i4 limiter_s:f4
     delivered_bytes:i8 resent:u4 reordered:u4 timeouts:u4"""
 PIN = "arc_plus_one:u4 used_s:f8"
 ONWARD = "report:u4 band:u4"
 
-COUNTERS = """tick:i8 far:i8 free_chunk:u4 chunks_used:u4 chunks_live:i8 free_held:u4 held_used:u4
-    held_live:i8 free_flow:u4 flows_used:u4 flows_live:i8 free_message:u4 messages_used:u4 open_messages:i8
-    first_ready:u4 last_ready:u4 finished:i8 draws:u8 events:i8 delivered_bytes:i8 progress_s:f8 heartbeat_s:f8
-    report:u4 sampled:? wanted_strands:i8 chunks_wanted:i8"""
+# Slots above `used` have never been taken, and `spare` of those below are on the pool's stack.
+POOL = "used:i8 spare:i8"
+POOLS = 4
+CHUNKS, HELD, FLOWS, MESSAGES = range(POOLS)
+COUNTERS = """tick:i8 far:i8 first_ready:u4 last_ready:u4 finished:i8 draws:u8 events:i8 delivered_bytes:i8
+    progress_s:f8 heartbeat_s:f8 report:u4 sampled:? wanted_strands:i8 chunks_wanted:i8"""
 # Most are the keys of the same name in Transport or Policy.
-SETTINGS = """tick_s:f8 ticks_s:f8 stall_s:f8 widest_step:i8 payload:i8 header:i8 control:i8 chunk:i8 pad:?
-    ack_every:i8 ends_on_ack:? selective:? reorder:i8 timeout_s:f8 rtt_s:f8
+SETTINGS = """tick_s:f8 ticks_s:f8 stall_s:f8 drain_s:f8 widest_step:i8 payload:i8 header:i8 control:i8 chunk:i8
+    pad:? ack_every:i8 ends_on_ack:? selective:? reorder:i8 timeout_s:f8 rtt_s:f8
     trim:? control_priority:? mark_chance:f8 flow_control:i8 lanes:i8 congestion:i8 deepest_cut:f8
     target_s:f8 least_rtt_s:f8 proportional:f8 fair:f8 eta:f8 fast:f8 calm:f8 gamma:f8 delay_gain:f8 adjust_every:i8
     quick_delay:f8 quick_share:f8 reference_rtt:f8
@@ -87,6 +89,8 @@ SETTINGS = """tick_s:f8 ticks_s:f8 stall_s:f8 widest_step:i8 payload:i8 header:i
 class State(NamedTuple):
     settings: Any
     counters: Any
+    pools: Any
+    spare: Array  # the pools' stacks, interleaved
     events: Any  # in chunks, which the buckets link
     next_chunk: Array
     buckets: Any  # [tick, stream]
@@ -125,3 +129,24 @@ def draw(s: State) -> Any:
     """64 random bits. The counter starts from the seed."""
     s.counters[0].draws += np.uint64(0x9E3779B97F4A7C15)
     return mix(s.counters[0].draws, 0)
+
+
+@helper
+def take(s: State, pool: int) -> Any:
+    slots = s.pools[pool]
+    if slots.spare:
+        slots.spare -= 1
+        return s.spare[np.uint32(slots.spare * POOLS + pool)]
+    slots.used += 1
+    return np.uint32(slots.used)
+
+
+@helper
+def give_back(s: State, pool: int, slot: int) -> None:
+    s.spare[np.uint32(s.pools[pool].spare * POOLS + pool)] = slot
+    s.pools[pool].spare += 1
+
+
+@helper
+def in_use(s: State, pool: int) -> Any:
+    return s.pools[pool].used - s.pools[pool].spare
