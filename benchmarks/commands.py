@@ -29,6 +29,13 @@ COMMANDS = [
     "simulate zcube:gpus=4096 alltoall:size=1GiB",
     f"simulate rail-optimized:gpus=16384 permutation:size=32MB {HASHED}",
     "simulate fat-tree:gpus=1024 poisson:load=0.6,flows=100000",
+    "simulate zcube:gpus=16384 permutation:size=2MB --engine packet",
+    "simulate zcube:gpus=16384,server=host transpose:size=32MB --lb diffr",
+    "simulate fat-tree:gpus=16384 permutation:size=32MB --lb te",
+    "explain fat-tree:gpus=128,radix=16,server=host permutation:size=4MB --lb ecmp",
+    f"explain fat-tree:gpus=16384,oversubscription=3 {GPT3} --lb ecmp",
+    "deadlock zcube:gpus=16384 --lb diffr",
+    "deadlock torus:dims=16x16x16",
     "compare --gpus 4096 --all --workload train:model=llama3-405b,tp=8,pp=16 -o report.html",
     "export fat-tree:gpus=16384 --format cables -o cables.csv",
     "export fat-tree:gpus=16384 --format xlsx -o build.xlsx",
@@ -60,6 +67,7 @@ def measure(command):
 def main(word=""):
     measure("describe fat-tree:gpus=256")
     measure(f"simulate fat-tree:gpus=256 {GPT3}")
+    measure("simulate fat-tree:gpus=256 permutation:size=1MB --engine packet")
     print("| Command | Time | Memory |\n|---|--:|--:|")
     for command in (command for command in COMMANDS if word in command):
         wall_s, peak_bytes = measure(command)

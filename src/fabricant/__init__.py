@@ -7,10 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fabricant.analysis.calibration import Calibration as Calibration
     from fabricant.analysis.deadlock import DeadlockCheck as DeadlockCheck
     from fabricant.analysis.description import Description as Description
     from fabricant.analysis.result import Result as Result
     from fabricant.analysis.result import Stalled as Stalled
+    from fabricant.api.calls import calibrate as calibrate
     from fabricant.api.calls import compare as compare
     from fabricant.api.calls import deadlock as deadlock
     from fabricant.api.calls import describe as describe
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from fabricant.api.calls import grow as grow
     from fabricant.api.calls import model as model
     from fabricant.api.calls import simulate as simulate
+    from fabricant.api.calls import write_profile as write_profile
     from fabricant.api.listing import listing as listing
     from fabricant.api.loading import load_fabric as load_fabric
     from fabricant.base.errors import InputError as InputError
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from fabricant.report.drawing import draw as draw
     from fabricant.report.drawing import draw_floor as draw_floor
     from fabricant.report.page import write_report as write_report
+    from fabricant.report.run_charts import calibration_figure as calibration_figure
     from fabricant.report.run_charts import flow_figures as flow_figures
     from fabricant.report.run_charts import link_figures as link_figures
     from fabricant.report.trace import write_trace as write_trace
@@ -40,10 +44,23 @@ if TYPE_CHECKING:
     from fabricant.traffic.schedule import ScheduleBuilder as ScheduleBuilder
 
 _HOMES = {
+    "analysis.calibration": ["Calibration"],
     "analysis.deadlock": ["DeadlockCheck"],
     "analysis.description": ["Description"],
     "analysis.result": ["Result", "Stalled"],
-    "api.calls": ["compare", "deadlock", "describe", "designs", "explain", "export", "grow", "model", "simulate"],
+    "api.calls": [
+        "calibrate",
+        "write_profile",
+        "compare",
+        "deadlock",
+        "describe",
+        "designs",
+        "explain",
+        "export",
+        "grow",
+        "model",
+        "simulate",
+    ],
     "api.listing": ["listing"],
     "api.loading": ["load_fabric"],
     "base.errors": ["InputError"],
@@ -54,7 +71,7 @@ _HOMES = {
     "report.charts": ["cost_figure", "time_figure"],
     "report.drawing": ["draw", "draw_floor"],
     "report.page": ["write_report"],
-    "report.run_charts": ["flow_figures", "link_figures"],
+    "report.run_charts": ["calibration_figure", "flow_figures", "link_figures"],
     "report.trace": ["write_trace"],
     "traffic.schedule": ["Op", "Schedule", "ScheduleBuilder"],
 }

@@ -57,7 +57,11 @@ def _ends(fabric: Fabric, arcs: Ints) -> dict[str, pl.Series]:
 def sent_bytes(fabric: Fabric, run: Run) -> Floats:
     """By arc: payload, or from the packet engine all that went on a cable, with headers and ACKs."""
     on_cables = np.repeat(fabric.link_kind != Link.SCALE_UP, 2) & bool(run.packets)
-    return np.where(on_cables, np.round(run.busy_s * np.repeat(fabric.link_rate_bytes_s, 2)), run.arc_bytes)
+    return np.where(
+        on_cables,
+        np.round(run.busy_s * np.repeat(fabric.link_rate_bytes_s, 2) * fabric.catalogue.wire.efficiency),
+        run.arc_bytes,
+    )
 
 
 def link_table(fabric: Fabric, run: Run) -> pl.DataFrame:

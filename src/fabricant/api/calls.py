@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Unpack, get_args
 
+from fabricant.analysis.calibration import Calibration, calibrate_on
 from fabricant.analysis.deadlock import DeadlockCheck
 from fabricant.analysis.description import Description, describe_fabric
 from fabricant.analysis.result import Result, Traffic
@@ -18,6 +19,7 @@ from fabricant.api.loading import (
     files_named,
     load_catalogue,
     load_fabric,
+    load_logs,
     load_model,
     load_site,
     load_workload,
@@ -26,9 +28,12 @@ from fabricant.api.simulation import Simulation, engine_of, policies_of, policy_
 from fabricant.base.errors import InputError, unknown
 from fabricant.base.progress import Progress, silent
 from fabricant.base.specs import split_spec
+from fabricant.base.units import parse_share
+from fabricant.fabric.catalogue import FORMAT
 from fabricant.fabric.graph import Fabric
+from fabricant.formats.spec_yaml import is_yaml
 from fabricant.formats.table import write_table
-from fabricant.formats.text import check_writable
+from fabricant.formats.text import check_writable, write_text
 from fabricant.formats.workbook import is_workbook, write_workbook
 from fabricant.physical.build import Build, build_on
 from fabricant.physical.sheets import SHEETS
@@ -140,6 +145,34 @@ def explain(
     built, loaded = _load("explain", fabric, workloads, catalogue)
     engine = engine_of(options, [built], loaded, telemetry=options.get("engine") == "packet")
     return explain_run(Trial(Router(built), tuple(loaded), placement, engine, policy_of(options, engine)), progress)
+
+
+def calibrate(
+    fabric: FabricLike,
+    *logs: Name,
+    tolerance: str | float = 0.15,
+    catalogue: CatalogueLike = None,
+    progress: Progress = silent,
+    **options: Unpack[Simulation],
+) -> Calibration:
+    """Set nccl-tests logs, or folders of them, beside what a fabric should give, and fit a profile to them."""
+    if not logs:
+        raise InputError("calibrate needs a log of nccl-tests, or a folder of them.")
+    if not 0 < (share := parse_share(tolerance)) < 1:
+        raise InputError(f"The tolerance must lie between 0 and 100%, not {tolerance}. Try 15%.")
+    built = load_fabric(fabric, catalogue)
+    engine = engine_of(options, [built], [])
+    return calibrate_on(built, load_logs(logs), share, engine, policy_of(options, engine), progress)
+
+
+def write_profile(calibration: Calibration, path: Name) -> None:
+    """Write the fitted constants as a catalogue file, which every call takes as `catalogue`."""
+    if not calibration.profile:
+        raise InputError("No valid run has large messages, so there is no profile to write.")
+    if not is_yaml(Path(path)):
+        raise InputError(f"A profile's name must end in .yaml. Try {Path(path).with_suffix('.yaml')}.")
+    keys = "".join(f"  {name}: {value}\n" for name, value in calibration.profile.wire.items())
+    write_text(Path(path), f"# Fitted to nccl-tests logs. Use it with --catalogue.\nformat: {FORMAT}\nwire:\n{keys}")
 
 
 def deadlock(fabric: FabricLike, *, lb: str = "ecmp", catalogue: CatalogueLike = None) -> DeadlockCheck:

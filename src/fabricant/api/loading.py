@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +18,7 @@ from fabricant.formats.flows_csv import read_flows_csv
 from fabricant.formats.hf_config import read_hf_config
 from fabricant.formats.htsim_topology import read_htsim_topology
 from fabricant.formats.htsim_traffic import read_htsim_traffic
+from fabricant.formats.nccl_log import LoggedRun, read_nccl_log
 from fabricant.formats.size_cdf import read_size_cdf
 from fabricant.formats.spec_yaml import is_yaml, read_spec_yaml, read_yaml
 from fabricant.physical.site import Site
@@ -86,6 +88,22 @@ def load_model(model: Name) -> Model:
     return _preset_or_file(
         model, "model", presets(), lambda path: read_hf_config(path / "config.json" if path.is_dir() else path)
     )
+
+
+def load_logs(names: Sequence[Name]) -> list[LoggedRun]:
+    """A folder stands for the files below it, of which those with no results are passed over."""
+    runs: list[LoggedRun] = []
+    for path in (Path(name).expanduser() for name in names):
+        if not path.is_dir():
+            runs += read_nccl_log(path)
+            continue
+        before = len(runs)
+        for inside in sorted(filter(Path.is_file, path.rglob("*"))):
+            with suppress(InputError):
+                runs += read_nccl_log(inside)
+        if len(runs) == before:
+            raise InputError(f"No file in {path} has a table of nccl-tests results.")
+    return runs
 
 
 def files_named(*inputs: object) -> list[str]:

@@ -195,6 +195,51 @@ def explain(
     _print_json(found.to_dict()) if as_json else show_explanation(found, " and ".join(workloads))
 
 
+@app.command(sort_key=2.15)
+def calibrate(
+    fabric: str,
+    /,
+    *logs: Path,
+    tolerance: str = "15%",
+    profile: Path | None = None,
+    output: Output = None,
+    catalogue: Catalogue = None,
+    simulation: Simulation = _DEFAULTS,
+    as_json: Json = False,
+) -> None:
+    """Check nccl-tests logs against what a fabric should give.
+
+    Parameters
+    ----------
+    fabric
+        The fabric that they ran on: a spec or a file.
+    logs
+        Logs, or folders of them.
+    tolerance
+        How far below the expected bandwidth a run may be and pass.
+    profile
+        Write the fitted constants to this YAML file, for --catalogue.
+    output
+        Write charts of measured against expected to this HTML file.
+    """
+    from fabricant.report.terminal import show_calibration
+
+    for path in (profile, output):
+        _check_output(path, fabric, logs, catalogue)
+    options = simulation.keywords()
+    if options.pop("placement") != _DEFAULTS.placement:
+        raise InputError("calibrate places ranks as each log does, so leave out --placement.")
+    with shown_progress() as progress:
+        found = fabricant.calibrate(
+            fabric, *logs, tolerance=tolerance, catalogue=catalogue, progress=progress, **options
+        )
+    _print_json(found.to_dict()) if as_json else show_calibration(found)
+    if output:
+        fabricant.write_report(found, output)
+    if profile:
+        fabricant.write_profile(found, profile)
+
+
 @app.command(sort_key=2.2)
 def deadlock(
     fabric: str, /, *, lb: str = "ecmp", output: Output = None, catalogue: Catalogue = None, as_json: Json = False

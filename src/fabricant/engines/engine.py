@@ -59,10 +59,14 @@ class Engine:
             raise InputError(refusal)
         if self.until_s is None and schedule.size_bytes.max(initial=0) == ENDLESS_BYTES:
             raise InputError("Some flows are endless, so the run needs a limit. Try --engine packet --until 1ms.")
-        wire, usual, notes = wire_of(router, self.transport, policy), router.fabric.cable_efficiency, []
+        wire, usual, notes = wire_of(router, self.transport, policy), router.fabric.cable_efficiency, list[str]()
         # In the flow engine a table of cables has no headers.
-        if wire.efficiency != usual and (usual < 1 or self.name == "packet"):
-            router, notes = router.with_efficiency(wire.efficiency), [wire.describe()]
+        payload_share = wire.efficiency if usual < 1 or self.name == "packet" else usual
+        reached = router.fabric.catalogue.wire.efficiency
+        notes += [wire.describe()] * (payload_share != usual)
+        notes += [f"By the profile, links reach {reached:.1%} of the rates above."] * (reached != 1)
+        if notes:
+            router = router.with_efficiency(payload_share * reached, router.fabric.scale_up_efficiency * reached)
         if self.name == "flow":
             return replace(run_flows(router, schedule, policy, progress), assumptions=(*notes, *_flow_model(schedule)))
         from fabricant.engines.packet.engine import run_packets  # most commands can do without its import time

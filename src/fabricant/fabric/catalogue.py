@@ -10,7 +10,9 @@ from ruamel.yaml import YAML
 
 from fabricant.base.errors import InputError, unknown
 from fabricant.base.specs import Amount, Bytes, Count, Keys, Rate, Seconds, Share, Watts
+from fabricant.base.units import parse_share
 
+FORMAT = 1
 PartKind = Literal["switch", "optic", "fibre", "copper", "active", "nic"]
 _SLOWEST_CAGE_BYTES_S = 25e9 / 8
 Text = Annotated[str, BeforeValidator(str)]
@@ -31,6 +33,7 @@ class Server(Keys):
     scale_up_bytes_s: Rate | None = Field(None, alias="scale_up")
     domain: Count | None = None
     mesh: bool = False
+    reduces: bool = False  # its scale-up switches can
     usd: Amount
     watts: Watts
     units: Count
@@ -44,6 +47,7 @@ class Wire(Keys):
     switch_cable_latency_s: Seconds = Field(alias="switch_cable_latency")
     scale_up_latency_s: Seconds = Field(alias="scale_up_latency")
     scale_up_efficiency: Share
+    efficiency: Annotated[float, BeforeValidator(parse_share), Field(ge=0.01, le=1.1)]
 
 
 class Part(Keys):
@@ -80,7 +84,9 @@ class Catalogue:
 
     def __init__(self, document: Mapping[str, Any], under: "Catalogue | None" = None, origin: str = "") -> None:
         sections = ("gpus", "servers", "wire", "parts")
-        for section in document.keys() - sections:
+        if document.get("format", FORMAT) != FORMAT:
+            raise InputError(f"This is format {document['format']}, and only {FORMAT} can be read. Upgrade Fabricant.")
+        for section in document.keys() - {*sections, "format"}:
             raise unknown("catalogue section", str(section), sections)
         parts = _named(document.get("parts") or [])
         if under:

@@ -1,4 +1,4 @@
-"""A comparison or a run as one HTML page that needs no network."""
+"""A comparison, a run or a calibration as one HTML page that needs no network."""
 
 import os
 from importlib.metadata import version
@@ -7,6 +7,7 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from fabricant.analysis.calibration import Calibration
 from fabricant.analysis.outputs import sent_bytes
 from fabricant.analysis.result import Result
 from fabricant.formats.text import write_text
@@ -14,16 +15,26 @@ from fabricant.planning.comparison import Comparison
 from fabricant.report import wording
 from fabricant.report.charts import cost_figure, time_figure
 from fabricant.report.drawing import draw, draw_floor
-from fabricant.report.run_charts import flow_figures, link_figures, telling_arcs
+from fabricant.report.run_charts import calibration_figure, flow_figures, link_figures, telling_arcs
 from fabricant.report.templating import render
 
 _LINKS_LISTED = 12
 
 
-def write_report(answer: Comparison | Result, path: str | os.PathLike[str], workload: str = "") -> None:
+def write_report(answer: Comparison | Result | Calibration, path: str | os.PathLike[str], workload: str = "") -> None:
     """A Result does not know its `workload`'s name, so the page can be told it."""
-    values = _of_comparison(answer) if isinstance(answer, Comparison) else _of_run(answer, workload)
-    write_text(Path(path), render(**values, wording=wording, plotly=get_plotlyjs(), version=version("fabricant")))
+    if isinstance(answer, Calibration):
+        charts = [(run, run.valid and _chart(calibration_figure(run), f"run-{n}")) for n, run in enumerate(answer.runs)]
+        values: dict[str, Any] = {"template": "calibration.html", "calibration": answer, "charts": charts}
+    else:
+        values = _of_comparison(answer) if isinstance(answer, Comparison) else _of_run(answer, workload)
+    common = {
+        "wording": wording,
+        "assumptions": answer.assumptions,
+        "plotly": get_plotlyjs(),
+        "version": version("fabricant"),
+    }
+    write_text(Path(path), render(**values, **common))
 
 
 def _of_comparison(comparison: Comparison) -> dict[str, Any]:

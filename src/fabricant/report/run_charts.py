@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fabricant.analysis.calibration import CheckedRun
 from fabricant.analysis.explanation import transfer_name
 from fabricant.analysis.outputs import telemetry_of
 from fabricant.analysis.result import Result
@@ -105,6 +106,22 @@ def flow_figures(result: Result) -> dict[str, Any]:
                 hovertemplate="%{text}: %{y}<extra></extra>",
             )
     return figures
+
+
+def calibration_figure(run: CheckedRun) -> Any:
+    """A valid run's bus bandwidth, measured and expected, with the least that passes where it is judged."""
+    figure, bus_gbytes = _axes("Message size (bytes)", "Bus bandwidth (GB/s)"), run.size_bytes * run.bus_share / 1e9
+    figure.update_xaxes(type="log", tickformat="~s")
+    expected, judged = bus_gbytes / np.maximum(run.predicted_s, 1e-12), run.judged
+    figure.add_scatter(
+        name="Measured", x=run.size_bytes, y=bus_gbytes / run.measured_s, mode="markers", marker_color=COLOURS[3]
+    )
+    figure.add_scatter(
+        name="Expected", x=run.size_bytes, y=expected, text=run.algorithms, mode="lines", line_color=COLOURS[0]
+    )
+    least = expected[judged] * (1 - run.tolerance)
+    figure.add_scatter(name="Median must reach", x=run.size_bytes[judged], y=least, mode="lines", line=_ALL_LINKS)
+    return figure
 
 
 def _axes(x_title: str, y_title: str) -> Any:

@@ -7,11 +7,13 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+from fabricant.analysis.calibration import Calibration
 from fabricant.analysis.deadlock import DeadlockCheck
 from fabricant.analysis.description import Description
 from fabricant.analysis.result import Result
 from fabricant.base.units import (
     counted,
+    format_bytes,
     format_count,
     format_rate,
     format_seconds,
@@ -26,6 +28,7 @@ from fabricant.report import wording
 from fabricant.workloads.model import Model
 
 _WIDEST = 110
+_SHOWN_FROM_BYTES = 8e6
 
 
 class _Screen:
@@ -208,6 +211,28 @@ def show_explanation(explanation: Explanation, workloads: str) -> None:
     screen.notes("Not tried", explanation.untried)
     screen.notes("Warnings", explanation.warnings)
     screen.notes("Assumed", explanation.assumptions)
+
+
+def show_calibration(calibration: Calibration) -> None:
+    screen = _Screen()
+    screen.heading(f"Measured against expected on {calibration.fabric.name}", gap=False)
+    screen.console.print(" ".join(wording.calibration_verdict(calibration)))
+    for run in calibration.runs:
+        screen.heading(run.name)
+        screen.console.print(Padding.indent(run.verdict, 2))
+        rows = [
+            (
+                format_bytes(row["bytes"]),
+                *(f"{row['bytes'] * run.bus_share / row[time] / 1e9:,.1f}" for time in ("measured_s", "predicted_s")),
+                f"{row['predicted_s'] / row['measured_s']:.0%}",
+                row["algorithm"],
+            )
+            for row in run.rows()
+            if row["predicted_s"] and row["bytes"] >= min(_SHOWN_FROM_BYTES, run.size_bytes.max())
+        ]
+        if rows:
+            screen.table(("Size", "Bus GB/s", "Expected", "Reached", "Algorithm"), rows, text_columns=(4,))
+    screen.notes("Assumed", calibration.assumptions)
 
 
 def show_deadlock(check: DeadlockCheck) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import astuple
 
+from fabricant.analysis.calibration import Calibration
 from fabricant.analysis.explanation import Breakdown
 from fabricant.analysis.result import Result
 from fabricant.base.units import counted, format_bytes, format_seconds, format_usd, format_watts, listed
@@ -72,6 +73,19 @@ def result_facts(result: Result) -> dict[str, str]:
         paused = f"; links were paused for {format_seconds(packets['paused_s'])} in all" * bool(packets["paused_s"])
         facts["Queues"] = f"at most {format_bytes(packets['peak_queue_bytes'])}{paused}"
     return facts | ({"Bottleneck": result.bottleneck} if result.complete else {}) | {"Seed": str(result.policy.seed)}
+
+
+def calibration_verdict(calibration: Calibration) -> list[str]:
+    kinds = {True: "passed", False: "failed", None: "could not be judged"}
+    outcomes = [run.passed for run in calibration.runs]
+    counts = listed([f"{outcomes.count(kind)} {name}" for kind, name in kinds.items() if kind in outcomes])
+    sentences = [f"Of {counted(len(outcomes), 'run')}, {counts}."]
+    if profile := calibration.profile:
+        sentences.append(
+            f"With links at {profile.wire['efficiency']:.1%} of their rates and {profile.wire['nic_cable_latency']} "
+            f"on a NIC's cable, large messages match within {profile.error:.1%} on average."
+        )
+    return sentences
 
 
 def figures(comparison: Comparison, candidate: Candidate) -> dict[str, str]:

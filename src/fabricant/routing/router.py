@@ -46,10 +46,10 @@ class Router:
         self.fabric = fabric
         self.tables = routing_tables(fabric, receivers)
 
-    def with_efficiency(self, cable_efficiency: float) -> "Router":
-        """The same tables, for packets of another size."""
+    def with_efficiency(self, cable_efficiency: float, scale_up_efficiency: float) -> "Router":
+        """The same tables, for packets of another size or software of another speed."""
         router = copy(self)
-        router.fabric = replace(self.fabric, cable_efficiency=cable_efficiency)
+        router.fabric = replace(self.fabric, cable_efficiency=cable_efficiency, scale_up_efficiency=scale_up_efficiency)
         return router
 
     def queue_pairs(self, source: Ints, target: Ints, policy: Policy) -> Ints:

@@ -1,6 +1,6 @@
 """Models, training and synthetic traffic: typed specs that become Schedules."""
 
-from fabricant.workloads.collective import AllGather, AllReduce, AllToAll, ReduceScatter
+from fabricant.workloads.collective import AllGather, AllReduce, AllToAll, Broadcast, Reduce, ReduceScatter, SendRecv
 from fabricant.workloads.job import Workload
 from fabricant.workloads.patterns import Halo, Incast, Permutation, Poisson, Shift, Transpose
 from fabricant.workloads.training.spec import Train
@@ -8,7 +8,7 @@ from fabricant.workloads.training.spec import Train
 WORKLOADS: dict[str, type[Workload]] = {
     workload.name: workload
     for workload in (
-        *(AllReduce, AllGather, ReduceScatter, AllToAll),
+        *(AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, Reduce, SendRecv),
         *(Permutation, Incast, Shift, Transpose, Halo, Poisson),
         Train,
     )

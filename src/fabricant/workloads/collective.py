@@ -1,52 +1,143 @@
 """One collective as a workload, as nccl-tests would run it."""
 
-from typing import ClassVar, Literal
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
-from fabricant.base.arrays import Ints, divisors
+from fabricant.base.arrays import Ints, divisors, ints
 from fabricant.base.errors import InputError
 from fabricant.base.specs import Bytes, Count, key
-from fabricant.fabric.graph import Fabric
-from fabricant.traffic.schedule import Op, ScheduleBuilder
+from fabricant.base.units import parse_share
+from fabricant.fabric.graph import Fabric, Link
+from fabricant.traffic import algorithms
+from fabricant.traffic.algorithms import STAGED, Shape, Stages
+from fabricant.traffic.schedule import Op, ScheduleBuilder, check_size
 from fabricant.workloads.job import Job, Workload, neighbours
 
 RING_ASSUMPTION = "A ring collective has one channel for each of its GPUs in a server."
+_PIPELINED = "in the number of chunks that is quickest"
+_ABOUT = {
+    "ring": RING_ASSUMPTION,
+    "direct": "An all-to-all sends all its slices at once.",
+    "pairwise": "In step i of the all-to-all, each rank sends to the one i after it.",
+    "halving-doubling": "Halving and doubling pairs the nearest ranks for the largest transfers.",
+    "nhr": "NHR sends the most to the nearest ranks, in the fewest steps for any number of ranks.",
+    "hierarchical": "Rings run inside each scale-up domain and then along each rail, one stage after another.",
+    "tree": f"Data goes along a chain in each scale-up domain and a double binary tree between them, {_PIPELINED}.",
+    "nvls": f"The scale-up switches reduce, and a double binary tree joins the domains, {_PIPELINED}.",
+    "in-switch": "Every switch can reduce, so each NIC sends and receives its share of the buffer once.",
+    "chain": f"Data goes along a chain of all the ranks, with a channel for each GPU of a server, {_PIPELINED}.",
+    "neighbours": "Each rank sends its buffer to the next.",
+}
 
 
 class Collective(Workload):
     size: Bytes = key(..., "the buffer, as nccl-tests counts it")
     group: Count | None = key(None, "run one collective at once in each group of so many neighbouring ranks")
 
-    op: ClassVar[Op]
-    passes: ClassVar[int] = 1
-    assumption: ClassVar[str]
+    @abstractmethod
+    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+        """The algorithm's name, and its stages."""
 
-    def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
+    def bus_share(self, ranks: int) -> float:
+        return (ranks - 1) / ranks
+
+    def groups(self, gpus: Ints) -> Ints:
         size = self.group or len(gpus)
         if len(gpus) % size:
             advice = neighbours(size, divisors(len(gpus)), "group")
             raise InputError(f"Groups of {size} do not divide {len(gpus):,} ranks. Try {advice}.")
-        builder = ScheduleBuilder()
-        builder.add(self.op, builder.groups(gpus.reshape(-1, size)), self.size, phase=self.name)
-        return Job(builder.build(), (self.assumption,), bus_bytes=self.passes * self.size * (size - 1) / size)
+        return gpus.reshape(-1, size)
+
+    def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
+        groups, builder, used = self.groups(gpus), ScheduleBuilder(), {}
+        layouts, layout_of = np.unique(_blocks(fabric, groups), axis=0, return_inverse=True)
+        for index, block in enumerate(layouts):
+            name, stages = self.stages(fabric, Shape(block, self.size, *_link_figures(fabric)))
+            used[name], members = True, groups[layout_of.ravel() == index]
+            before = (
+                builder.add(Op.COMPUTE, duration_s=np.zeros(len(members))) if len(stages) > 1 or not stages else None
+            )
+            for stage in filter(None, stages):
+                added = [
+                    builder.add(
+                        step.kind,
+                        builder.groups(members[:, step.ranks].reshape(-1, step.ranks.shape[1])).reshape(
+                            len(members), -1
+                        ),
+                        step.size_bytes,
+                        repeats=step.repeats,
+                        phase=self.name,
+                    )
+                    for step in stage
+                ]
+                if before is not None:
+                    builder.order(before[:, None], np.hstack(added))
+                    before = builder.add(Op.COMPUTE, duration_s=np.zeros(len(members)))
+                    builder.order(np.hstack(added), before[:, None])
+            if not any(stages):
+                builder.add(Op.COMPUTE)
+        notes = tuple(_ABOUT[name] for name in used)
+        return Job(
+            builder.build(), notes, bus_bytes=self.size * self.bus_share(groups.shape[1]), algorithm="+".join(used)
+        )
 
 
-class RingCollective(Collective):
-    algorithm: Literal["ring"] = key("ring", "the algorithm")
-    assumption = RING_ASSUMPTION
+def _blocks(fabric: Fabric, groups: Ints) -> Ints:
+    """For each rank, its scale-up domain's number among its group's, in order of first rank."""
+    keys = (np.arange(len(groups))[:, None] * fabric.gpus + fabric.gpu_domain[groups]).ravel()
+    _, first, domain = np.unique(keys, return_index=True, return_inverse=True)
+    number = np.argsort(np.argsort(first))[domain].reshape(groups.shape)
+    return ints(number - number[:, :1])
 
 
-class AllReduce(RingCollective):
+def _link_figures(fabric: Fabric) -> tuple[float, float, float]:
+    """A typical GPU's NIC and scale-up rates, and a step's latency."""
+    arcs = fabric.arcs(Link.SCALE_UP)
+    scale_up = np.bincount(fabric.arc_tail[arcs], fabric.arc_goodput_bytes_s[arcs], fabric.gpus)[: fabric.gpus]
+    nic = fabric.gpu_injection_bytes_s() * fabric.cable_efficiency
+    latency_s = 2 * float(np.median(fabric.link_latency_s[fabric.link_kind != Link.HOST])) if fabric.cables else 0.0
+    return float(np.median(nic)) or np.inf, float(np.median(scale_up)) or np.inf, latency_s
+
+
+class Reduction(Collective):
+    algorithm: Literal["ring", "halving-doubling", "nhr", "hierarchical", "auto"] = key(
+        "ring", "ring, halving-doubling, nhr, hierarchical or auto"
+    )
+    op: ClassVar[Op]
+
+    def choices(self, fabric: Fabric, shape: Shape) -> list[str]:
+        """What `auto` picks from. As in NCCL, steps that double serve only ranks that have a domain each."""
+        return ["ring", *["nhr"] * bool(shape.block.max() + 1 == len(shape.block))]
+
+    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+        names = self.choices(fabric, shape) if self.algorithm == "auto" else [self.algorithm]
+        found = [(name, STAGED[name](self.op, shape)) for name in names]
+        return min(found, key=lambda option: algorithms.estimate_s(shape, option[1])) if len(found) > 1 else found[0]
+
+
+class AllReduce(Reduction):
     """Every rank ends with the sum of all buffers."""
 
     name = "allreduce"
     example = "allreduce:size=1GiB,algorithm=ring"
     op = Op.ALLREDUCE
-    passes = 2
+
+    algorithm: Literal["ring", "halving-doubling", "nhr", "hierarchical", "tree", "nvls", "in-switch", "auto"] = key(  # type: ignore[assignment]
+        "ring", "ring, halving-doubling, nhr, hierarchical, tree, nvls, in-switch or auto"
+    )
+
+    def choices(self, fabric: Fabric, shape: Shape) -> list[str]:
+        reduces = fabric.server and fabric.server.reduces and np.bincount(shape.block).max() > 2
+        return ["ring", "tree", *["nvls"] * bool(reduces)]
+
+    def bus_share(self, ranks: int) -> float:
+        return 2 * (ranks - 1) / ranks
 
 
-class AllGather(RingCollective):
+class AllGather(Reduction):
     """Every rank ends with all ranks' slices of the buffer."""
 
     name = "allgather"
@@ -54,7 +145,7 @@ class AllGather(RingCollective):
     op = Op.ALLGATHER
 
 
-class ReduceScatter(RingCollective):
+class ReduceScatter(Reduction):
     """Every rank ends with the sum of its slice of the buffer."""
 
     name = "reducescatter"
@@ -67,7 +158,61 @@ class AllToAll(Collective):
 
     name = "alltoall"
     example = "alltoall:size=256MiB"
-    op = Op.ALLTOALL
-    assumption = "An all-to-all sends all its slices at once."
 
-    algorithm: Literal["direct"] = key("direct", "the algorithm")
+    algorithm: Literal["direct", "pairwise", "auto"] = key("direct", "direct or pairwise; auto is direct")
+    skew: Annotated[float, BeforeValidator(parse_share), Field(ge=0, le=10)] = key(
+        0.0, "how unevenly ranks receive: the standard deviation over the mean"
+    )
+
+    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+        name = "direct" if self.algorithm == "auto" else self.algorithm
+        return name, STAGED[name](Op.ALLTOALL, shape)
+
+    def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
+        groups, builder = self.groups(gpus), ScheduleBuilder()
+        if not self.skew or (ranks := groups.shape[1]) == 1:
+            return super().job(fabric, gpus, rng)
+        check_size(len(gpus) * ranks, "Uneven slices are a flow each, so use a smaller 'group'")
+        weight = rng.lognormal(0, np.log1p(self.skew**2) ** 0.5, groups.shape)
+        size_bytes = self.size * weight / weight.sum(axis=1, keepdims=True)
+        # As [group, step, rank].
+        target = (np.arange(ranks) + np.arange(1, ranks)[:, None]) % ranks
+        sends = builder.send(groups[:, None], groups[:, target], size_bytes[:, target].ravel()).reshape(
+            len(groups), -1, ranks
+        )
+        if self.algorithm == "pairwise":
+            builder.order(sends[:, :-1], sends[:, 1:])
+        name = "pairwise" if self.algorithm == "pairwise" else "direct"
+        busiest = size_bytes.max() / size_bytes.mean()
+        note = f"What ranks receive is log-normal, and the busiest gets {busiest:.3g} times the mean."
+        return Job(builder.build(), (_ABOUT[name], note), bus_bytes=self.size * self.bus_share(ranks), algorithm=name)
+
+
+class Broadcast(Collective):
+    """Every rank ends with the first one's buffer."""
+
+    name = "broadcast"
+    example = "broadcast:size=1GiB"
+
+    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+        return "chain", algorithms.chain(shape, outward=self.name == "broadcast")
+
+    def bus_share(self, ranks: int) -> float:
+        return 1.0
+
+
+class Reduce(Broadcast):
+    """The first rank ends with the sum of all buffers."""
+
+    name = "reduce"
+    example = "reduce:size=1GiB"
+
+
+class SendRecv(Broadcast):
+    """Every rank sends its buffer to the next, and receives that of the one before."""
+
+    name = "sendrecv"
+    example = "sendrecv:size=1GiB"
+
+    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+        return "neighbours", algorithms.neighbours(shape)

@@ -36,6 +36,7 @@ class Job:
     warnings: tuple[str, ...] = ()
     bus_bytes: float | None = None  # over the job's time, this is nccl-tests' bus bandwidth
     step: StepFacts | None = None
+    algorithm: str = ""  # of a collective
 
 
 @dataclass(frozen=True)

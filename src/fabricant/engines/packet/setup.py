@@ -133,7 +133,7 @@ def _counters(policy: Policy, ops: Any) -> Any:
 
 def _ports(fabric: Fabric, transport: Transport, wire: Wire, sizing: Sizing, tick_s: float) -> Any:
     ports, scale_up = records(len(fabric.arc_tail), state.PORT), np.repeat(fabric.link_kind == Link.SCALE_UP, 2)
-    ports["s_per_byte"] = 1 / np.where(scale_up, fabric.arc_goodput_bytes_s, np.repeat(fabric.link_rate_bytes_s, 2))
+    ports["s_per_byte"] = np.where(scale_up, 1, wire.efficiency) / fabric.arc_goodput_bytes_s
     ports["latency_s"], ports["scale_up"] = np.repeat(fabric.link_latency_s, 2), scale_up
     ports["in_switch"] = fabric.node_forwards[fabric.arc_tail]
     # A pause can stop a port at any time, so under flow control no wait is certain.

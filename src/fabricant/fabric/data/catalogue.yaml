@@ -17,14 +17,15 @@ gpus:
 
 servers:
   # scale_up is one GPU's rate in one direction. A mesh has a link between each two GPUs and no scale-up switch.
+  # `reduces` says that the scale-up switches can add up data, as with NVLink SHARP.
   # Every server's price is an estimate of 2026 without its scale-out NICs, and its power is its rated maximum.
   a100: {gpu: a100, gpus: 8, nic: 200G, scale_up: 300GB/s, usd: 150000, watts: 6500, units: 6}
-  h100: {gpu: h100, gpus: 8, nic: 400G, scale_up: 450GB/s, usd: 270000, watts: 10200, units: 8}
-  h800: {gpu: h800, gpus: 8, nic: 400G, scale_up: 200GB/s, usd: 270000, watts: 10200, units: 8}
-  h200: {gpu: h200, gpus: 8, nic: 400G, scale_up: 450GB/s, usd: 310000, watts: 10200, units: 8}
-  b200: {gpu: b200, gpus: 8, nic: 400G, scale_up: 900GB/s, usd: 450000, watts: 14300, units: 10}
+  h100: {gpu: h100, gpus: 8, nic: 400G, scale_up: 450GB/s, reduces: true, usd: 270000, watts: 10200, units: 8}
+  h800: {gpu: h800, gpus: 8, nic: 400G, scale_up: 200GB/s, reduces: true, usd: 270000, watts: 10200, units: 8}
+  h200: {gpu: h200, gpus: 8, nic: 400G, scale_up: 450GB/s, reduces: true, usd: 310000, watts: 10200, units: 8}
+  b200: {gpu: b200, gpus: 8, nic: 400G, scale_up: 900GB/s, reduces: true, usd: 450000, watts: 14300, units: 10}
   # One of an NVL72's 18 compute trays, with its share of the rack's switch trays and power shelves.
-  gb200: {gpu: gb200, gpus: 4, nic: 400G, scale_up: 900GB/s, domain: 72, usd: 170000, watts: 6700, units: 2, rack_power: 132kW}
+  gb200: {gpu: gb200, gpus: 4, nic: 400G, scale_up: 900GB/s, reduces: true, domain: 72, usd: 170000, watts: 6700, units: 2, rack_power: 132kW}
   mi300x: {gpu: mi300x, gpus: 8, nic: 400G, scale_up: 448GB/s, mesh: true, usd: 220000, watts: 10000, units: 8}
   ascend-910b: {gpu: ascend-910b, gpus: 8, nic: 200G, scale_up: 196GB/s, mesh: true, usd: 170000, watts: 5200, units: 4}
   host: {gpus: 1, nic: 400G, usd: 0, watts: 800, units: 1}
@@ -40,6 +41,8 @@ wire:
   scale_up_latency: 1.665us
   # DeepEP measures 160 GB/s on the H800's 200 GB/s NVLink.
   scale_up_efficiency: 0.8
+  # The share of every link's rate that the software reaches, which `calibrate` fits.
+  efficiency: 1
 
 parts:
   # A switch's rate is the sum of its cages. A cage splits into 2, 4 or 8 ports, down to `slowest_port`.
