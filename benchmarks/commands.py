@@ -10,6 +10,7 @@ import tempfile
 import time
 
 GPT3 = "train:model=gpt3-175b,tp=8,pp=8"
+DEEPSEEK = "train:model=deepseek-v3,pp=16,ep=64,dtype=fp8,ep_overlap=true"
 HASHED = "--lb ecmp --qps 4"
 # No real switch makes `flat` this large, or a two-level ZCube of 131,072 GPUs.
 FAMILIES = {
@@ -36,6 +37,8 @@ COMMANDS = [
     f"explain fat-tree:gpus=16384,oversubscription=3 {GPT3} --lb ecmp",
     "deadlock zcube:gpus=16384 --lb diffr",
     "deadlock torus:dims=16x16x16",
+    f"simulate rail-optimized:gpus=2048,server=h800 {DEEPSEEK},batch=15360",
+    f"simulate rail-optimized:gpus=16384,server=h800 {DEEPSEEK},batch=122880",
     "compare --gpus 4096 --all --workload train:model=llama3-405b,tp=8,pp=16 -o report.html",
     "export fat-tree:gpus=16384 --format cables -o cables.csv",
     "export fat-tree:gpus=16384 --format xlsx -o build.xlsx",

@@ -18,7 +18,7 @@ LAYOUTS = st.lists(st.integers(1, 5), min_size=1, max_size=9)
 
 
 def shape_of(sizes):
-    return Shape(np.repeat(np.arange(len(sizes)), sizes), SIZE, 5e10, 4e11, 1e-6)
+    return Shape(np.repeat(np.arange(len(sizes)), sizes), SIZE, 5e10, 4e11, 1e-6, reduces=True)
 
 
 def pairs(step):
@@ -139,6 +139,21 @@ def test_skew_slows_an_all_to_all_to_its_busiest_receiver():
     busiest = float(next(note for note in skewed.assumptions if "busiest" in note).split()[-4])
     assert skewed.time_s / even.time_s == pytest.approx(busiest, rel=0.1)
     assert busiest > 1.5
+
+
+@pytest.mark.parametrize("gpus", [64, 72])
+@pytest.mark.parametrize("name", ["broadcast", "reduce"])
+def test_a_chain_uses_every_nic_of_a_server(name, gpus):
+    assert simulate(f"rail-optimized:gpus={gpus}", f"{name}:size=8GB").busbw_gbytes_s > 0.75 * 8 * 50
+
+
+def test_a_server_that_cannot_reduce_is_not_taken_to():
+    def time_s(algorithm):
+        return simulate("fat-tree:gpus=8,server=a100", f"allreduce:size=1GB,algorithm={algorithm}").time_s
+
+    assert time_s("in-switch") == pytest.approx(time_s("tree"))
+    with pytest.raises(InputError, match="algorithm=tree"):
+        time_s("nvls")
 
 
 def test_an_algorithm_of_another_collective_is_refused():

@@ -47,6 +47,7 @@ def test_sample_configs_give_their_expected_sizes(shared):
         ("mixtral-8x7b", 46.7),
         ("qwen3-30b-a3b", 30.53),
         ("deepseek-v3", 671),
+        ("glm-5", 743.9),
     ],
 )
 def test_presets_have_their_published_size(preset, billions):
@@ -86,7 +87,7 @@ def test_arithmetic_and_activations_match_the_megatron_formulas():
     assert costs.model_flops(plan) == pytest.approx(
         72 * 64 * s * layers * h**2 * (1 + s / (6 * h) + vocab / (12 * layers * h))
     )
-    weights = 16 * costs.stage_parameters(plan, 0)
+    weights = 16 * costs.stage_parameters(plan, 0)[0]
     assert costs.memory_bytes(plan) - weights == pytest.approx(34 * s * h * layers / 8)
 
 
@@ -116,7 +117,7 @@ def test_data_parallel_bytes(zero, ring_passes, overlap):
     workload = f"{SMALL},zero={zero},overlap={overlap}"
     result, weight_bytes = (
         simulate(without_latency("flat:gpus=8,server=host"), workload),
-        2 * costs.stage_parameters(plan_of(workload, 8), 0),
+        2 * costs.stage_parameters(plan_of(workload, 8), 0)[0],
     )
     sending_s = ring_passes * weight_bytes * 7 / 8 / NIC_BYTES_S
     assert result.fabric_bytes == pytest.approx(ring_passes * weight_bytes * 7)
@@ -215,11 +216,6 @@ def test_a_plan_that_does_not_fit_says_so_and_what_does(keys):
 def test_a_plan_that_does_not_divide_names_the_nearest_that_does(keys, advice):
     with pytest.raises(InputError, match=advice):
         simulate("fat-tree:gpus=256", f"train:model=llama3-70b,{keys}")
-
-
-def test_experts_are_not_simulated_as_dense():
-    with pytest.raises(InputError, match="experts"):
-        simulate("fat-tree:gpus=256", "train:model=mixtral-8x7b,tp=8")
 
 
 # A100 runs with unfused attention: the plan, its GPUs and the step in seconds. The first eight are from Korthikanti et

@@ -11,9 +11,15 @@ from fabricant.engines.transport import Transport
 from fabricant.fabric.graph import Fabric, Node
 from fabricant.traffic.schedule import Op, Schedule
 from fabricant.traffic.timing import makespans_s
-from fabricant.workloads.training.step import DP, PP, TP
+from fabricant.workloads.training.step import CP, DP, EP, PP, TP
 
-_DIMENSIONS = {TP: "Tensor-parallel traffic", PP: "Pipeline traffic", DP: "Data-parallel traffic"}
+_DIMENSIONS = {
+    TP: "Tensor-parallel traffic",
+    PP: "Pipeline traffic",
+    DP: "Data-parallel traffic",
+    CP: "Context-parallel traffic",
+    EP: "Expert traffic",
+}
 _NOTICEABLE = 1.005
 
 
@@ -26,6 +32,12 @@ class Breakdown:
     tp_s: float
     pp_s: float
     dp_s: float
+    cp_s: float
+    ep_s: float
+
+    @property
+    def exposed_s(self) -> dict[str, float]:
+        return {TP: self.tp_s, PP: self.pp_s, DP: self.dp_s, CP: self.cp_s, EP: self.ep_s}
 
 
 def breakdown(schedule: Schedule, run: Run, compute_s: float) -> Breakdown:
@@ -34,10 +46,13 @@ def breakdown(schedule: Schedule, run: Run, compute_s: float) -> Breakdown:
     The first replay is compute and bubble. What each later one adds is that dimension's exposed time.
     """
     compute, phases = schedule.kind == Op.COMPUTE, np.array(schedule.phases)
-    stages = [compute | np.isin(phases, dimensions)[schedule.phase] for dimensions in ([], [TP], [TP, PP])]
+    order = [name for name in (TP, CP, EP, PP) if name in schedule.phases]
+    stages = [compute | np.isin(phases, order[:count])[schedule.phase] for count in range(len(order) + 1)]
     ends_s = [compute_s, *makespans_s(schedule, [run.duration_s * counted for counted in stages])]
     parts_s = np.diff([*ends_s, run.time_s])
-    return Breakdown(compute_s, *np.where(parts_s > 1e-12 * run.time_s, parts_s, 0.0).tolist())
+    bubble_s, *added_s = np.where(parts_s > 1e-12 * run.time_s, parts_s, 0.0).tolist()
+    exposed_s = dict(zip([*order, DP], added_s, strict=True))
+    return Breakdown(compute_s, bubble_s, *(exposed_s.get(name, 0.0) for name in (TP, PP, DP, CP, EP)))
 
 
 def bound_s(schedule: Schedule, run: Run) -> float:
@@ -92,8 +107,9 @@ def critical_path(run: Run, last: int | None = None) -> Ints:
 def bottleneck(fabric: Fabric, schedule: Schedule, run: Run, split: Breakdown | None) -> str:
     if not split:
         return _slowest_transfer(fabric, schedule, run, None)
-    parts = {"TP": split.tp_s, "PP": split.pp_s, "DP": split.dp_s}
-    exposed = "".join(f", {name} {part_s / run.time_s:.1%}" for name, part_s in parts.items() if part_s)
+    exposed = "".join(
+        f", {name.upper()} {part_s / run.time_s:.1%}" for name, part_s in split.exposed_s.items() if part_s
+    )
     shares = f"Compute and bubble take {(split.compute_s + split.bubble_s) / run.time_s:.1%} of the step{exposed}."
     return f"{shares} {_slowest_transfer(fabric, schedule, run, split)}"
 
@@ -108,7 +124,7 @@ def _slowest_transfer(fabric: Fabric, schedule: Schedule, run: Run, split: Break
         return f"No transfer holds the run back.{unused}"
     suspects = crossing if len(crossing) else transfers
     # Time on the critical path may run beside compute, so a step goes by what is exposed.
-    exposed_s = {TP: split.tp_s, PP: split.pp_s, DP: split.dp_s} if split else {}
+    exposed_s = split.exposed_s if split else {}
     spent_s = np.bincount(schedule.phase[suspects], run.duration_s[suspects])
     phase = max(
         np.unique(schedule.phase[suspects]).tolist(), key=lambda n: exposed_s.get(schedule.phases[n], spent_s[n])

@@ -24,6 +24,7 @@ class Gpu(Keys):
     memory_bytes: Bytes = Field(alias="memory")
     memory_bytes_s: Rate = Field(alias="memory_rate")
     matmul_efficiency: Share
+    fp8: bool = False
 
 
 class Server(Keys):

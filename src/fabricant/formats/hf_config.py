@@ -149,9 +149,14 @@ def _experts(config: _Config, layers: int, feed_forward: int) -> Experts | None:
     qwen_step, deepseek_step = config.count("decoder_sparse_step", default=1), config.count("moe_layer_freq", default=1)
     sparse = [n for n in range(first, layers) if (n + 1) % qwen_step == 0 and n % deepseek_step == 0 and n not in dense]
     per_token = config.count("num_experts_per_tok", most=routed)
-    return Experts(
-        len(sparse), routed, per_token, width, config.count("shared_expert_intermediate_size", default=0) + shared
-    )
+    shared += config.count("shared_expert_intermediate_size", default=0)
+    groups = config.count("n_group", default=1) if config.keys.get("topk_method") != "greedy" else 1
+    top_groups = min(groups, config.count("topk_group", default=groups))
+    if routed % groups or routed // groups * top_groups < per_token:
+        raise InputError(
+            f"{config.path}: {top_groups} of {groups} equal groups of experts cannot give a token {per_token}."
+        )
+    return Experts(len(sparse), routed, per_token, width, shared, min(sparse, default=0), groups, top_groups)
 
 
 def _latent(config: _Config) -> LatentAttention | None:

@@ -1,6 +1,5 @@
 """Plotly figures of a comparison. Colours are Okabe and Ito's, which colour-blind readers can tell apart."""
 
-from dataclasses import astuple
 from html import escape
 from typing import Any
 
@@ -8,14 +7,16 @@ import plotly.graph_objects as go
 
 from fabricant.base.units import format_usd
 from fabricant.planning.comparison import Comparison
-from fabricant.report.wording import modes
+from fabricant.report.wording import modes, step_columns
 
 _PARTS = {
-    "Compute": "#c3cad3",
-    "Pipeline bubble": "#7c8794",
-    "Exposed TP": "#56b4e9",
-    "Exposed PP": "#009e73",
-    "Exposed DP": "#d55e00",
+    "Compute": ("Compute", "#c3cad3"),
+    "Bubble": ("Pipeline bubble", "#7c8794"),
+    "TP": ("Exposed TP", "#56b4e9"),
+    "PP": ("Exposed PP", "#009e73"),
+    "DP": ("Exposed DP", "#d55e00"),
+    "CP": ("Exposed CP", "#cc79a7"),
+    "EP": ("Exposed EP", "#e69f00"),
 }
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#3b4450")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "hexagon", "star", "triangle-down", "pentagon")
@@ -58,12 +59,12 @@ def time_figure(comparison: Comparison) -> Any:
         legend={"orientation": "h", "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     )
     figure.update_yaxes(zeroline=False, ticksuffix=" ")
-    rows = [astuple(outcome.breakdown) if outcome.breakdown else (outcome.time_s,) for *_, outcome in bars]
-    parts = _PARTS if len(rows[0]) > 1 else {"Time": COLOURS[0]}
-    for (part, colour), column in zip(parts.items(), zip(*rows, strict=True), strict=True):
+    whole = {"Time": tuple(outcome.time_s for *_, outcome in bars)}
+    for part, column in (step_columns(comparison) if bars[0][2].breakdown else whole).items():
+        name, colour = _PARTS.get(part, (part, COLOURS[0]))
         values = [time_s / unit_s for time_s in column]
         figure.add_bar(
-            name=part, x=values, y=places, orientation="h", width=0.88, marker_color=colour, hovertemplate="%{x:.4g}"
+            name=name, x=values, y=places, orientation="h", width=0.88, marker_color=colour, hovertemplate="%{x:.4g}"
         )
     return figure
 

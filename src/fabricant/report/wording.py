@@ -1,5 +1,6 @@
 """Sentences and table cells that the terminal and the page share."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 
 from fabricant.analysis.calibration import Calibration
@@ -9,7 +10,7 @@ from fabricant.base.units import counted, format_bytes, format_seconds, format_u
 from fabricant.planning.comparison import HASH_QUEUE_PAIRS, Candidate, Comparison, Outcome
 from fabricant.planning.decision import MOST_PRICE_FACTOR
 
-BREAKDOWN_PARTS = ("Compute", "Bubble", "TP", "PP", "DP")
+_PARTS = ("Compute", "Bubble", "TP", "PP", "DP", "CP", "EP")
 _TOKEN_COST = "1B tokens"
 
 
@@ -40,8 +41,16 @@ def spread(times_s: tuple[float, ...]) -> str:
     return f"{' to '.join(ends)} over {len(times_s)} seeds"
 
 
-def breakdown_cells(breakdown: Breakdown) -> list[str]:
-    return [format_seconds(part_s) for part_s in astuple(breakdown)]
+def breakdown_columns(breakdowns: Sequence[Breakdown]) -> dict[str, tuple[float, ...]]:
+    """Each part's time in every step, leaving out CP and EP where no step has any."""
+    columns = zip(_PARTS, zip(*map(astuple, breakdowns), strict=True), strict=True)
+    return {part: times_s for part, times_s in columns if any(times_s) or part not in ("CP", "EP")}
+
+
+def step_columns(comparison: Comparison) -> dict[str, tuple[float, ...]]:
+    """The same, for both modes of each fabric in turn."""
+    outcomes = [outcome for candidate in comparison.fabrics for _, outcome in modes(comparison, candidate)]
+    return breakdown_columns([outcome.breakdown for outcome in outcomes if outcome.breakdown])
 
 
 def result_facts(result: Result) -> dict[str, str]:
@@ -54,8 +63,8 @@ def result_facts(result: Result) -> dict[str, str]:
     if len(result.workload_times_s) > 1 and result.complete:
         facts["Each workload"] = ", ".join(map(format_seconds, result.workload_times_s))
     if step and breakdown:
-        parts = zip(BREAKDOWN_PARTS, breakdown_cells(breakdown), strict=True)
-        facts["Split"] = ", ".join(f"{part} {cell}" for part, cell in parts)
+        parts = breakdown_columns([breakdown]).items()
+        facts["Split"] = ", ".join(f"{part} {format_seconds(time_s)}" for part, (time_s,) in parts)
         facts["Throughput"] = f"{result.tokens_s:,.0f} tokens/s, MFU {result.mfu:.1%}"
     elif result.busbw_gbytes_s is not None:
         facts["Bus bandwidth"] = f"{result.busbw_gbytes_s:,.4g} GB/s"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Ints, grouped, ints, ragged, rank_within
+from fabricant.base.arrays import Ints, grouped, ragged, rank_within
 from fabricant.base.errors import InputError
 from fabricant.traffic.schedule import Op
 
@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     nic_bytes_s: float  # of one GPU
     scale_up_bytes_s: float
     latency_s: float  # of one step
+    reduces: bool  # whether the scale-up switches can
 
 
 class Step(NamedTuple):
@@ -149,12 +150,18 @@ def _between_blocks(heads: Ints, size_bytes: float) -> tuple[list[Step], int]:
     return steps, 2 * (heads.shape[1] - 1).bit_length()
 
 
+def _along_chains(shape: Shape) -> tuple[list[Step], int]:
+    """Up each block's chains and down again, and the hops that this takes."""
+    heads, near, far = _chains(shape.block)
+    steps = _exchange(np.r_[far, near], np.r_[near, far], shape.size_bytes / len(heads) / TREE_EFFICIENCY)
+    return steps, 2 * (int(np.bincount(shape.block).max()) - 1)
+
+
 def tree(kind: Op, shape: Shape) -> Stages:
     """NCCL's: a chain inside each block, and a double binary tree between them."""
-    heads, near, far = _chains(shape.block)
-    between, hops = _between_blocks(heads, shape.size_bytes)
-    inside = _exchange(np.r_[far, near], np.r_[near, far], shape.size_bytes / len(heads) / TREE_EFFICIENCY)
-    return _pipelined(shape, inside + between, hops + 2 * (int(np.bincount(shape.block).max()) - 1))
+    inside, hops_inside = _along_chains(shape)
+    between, hops = _between_blocks(_chains(shape.block)[0], shape.size_bytes)
+    return _pipelined(shape, inside + between, hops + hops_inside)
 
 
 def _in_scale_up_switch(shape: Shape) -> list[Step]:
@@ -169,17 +176,20 @@ def _in_scale_up_switch(shape: Shape) -> list[Step]:
 
 def nvls(kind: Op, shape: Shape) -> Stages:
     """The scale-up switches reduce, and a double binary tree joins the blocks."""
+    if not shape.reduces and np.bincount(shape.block).max() > 1:
+        raise InputError("nvls needs scale-up switches that reduce, and this server has none. Try algorithm=tree.")
     between, hops = _between_blocks(_chains(shape.block)[0], shape.size_bytes)
     return _pipelined(shape, _in_scale_up_switch(shape) + between, hops + 2)
 
 
 def in_switch(kind: Op, shape: Shape) -> Stages:
-    """All switches reduce, as with SHARP. A NIC sends its channel once and receives it once, and so does each link that
+    """The fabric reduces, as with SHARP. A NIC sends its channel once and receives it once, and so does each link that
     aggregates it, which is the load of one shift round the blocks."""
     heads = _chains(shape.block)[0]
     across = heads.shape[1] > 1
     between = _exchange(heads.ravel(), np.roll(heads, -1, axis=1).ravel(), shape.size_bytes / len(heads)) * across
-    return _pipelined(shape, _in_scale_up_switch(shape) + between, 2 + across)
+    inside, hops = (_in_scale_up_switch(shape), 2) if shape.reduces else _along_chains(shape)
+    return _pipelined(shape, inside + between, hops + across)
 
 
 def hierarchical(kind: Op, shape: Shape) -> Stages:
@@ -218,10 +228,11 @@ def chain(shape: Shape, outward: bool) -> Stages:
     # A block is walked up and the next one down, so a chain leaves a block on the rail by which it enters the next.
     turn = np.where(owner % 2, size[owner] - 1 - place, place)
     order = ranks[start[owner] + (channel + turn) % size[owner]]
-    # Rank 0 holds the data, so it goes first on every channel.
-    order[np.arange(len(order)), np.argmax(order == 0, axis=1)], order[:, 0] = order[:, 0].copy(), 0
-    near, far = ints(order[:, :-1]).ravel(), ints(order[:, 1:]).ravel()
-    steps = _exchange(*((near, far) if outward else (far, near)), shape.size_bytes / len(order))
+    near, far = order[:, :-1].copy(), order[:, 1:].copy()
+    # Rank 0 holds the data, so its block passes all channels along in rank order, and each leaves from its own rail.
+    near[:, : size[0] - 1], far[:, : size[0] - 1] = ranks[: size[0] - 1], ranks[1 : size[0]]
+    source, target = (near, far) if outward else (far, near)
+    steps = _exchange(source.ravel(), target.ravel(), shape.size_bytes / len(order))
     return _pipelined(shape, steps, len(ranks) - 1)
 
 

@@ -27,7 +27,7 @@ _ABOUT = {
     "hierarchical": "Rings run inside each scale-up domain and then along each rail, one stage after another.",
     "tree": f"Data goes along a chain in each scale-up domain and a double binary tree between them, {_PIPELINED}.",
     "nvls": f"The scale-up switches reduce, and a double binary tree joins the domains, {_PIPELINED}.",
-    "in-switch": "Every switch can reduce, so each NIC sends and receives its share of the buffer once.",
+    "in-switch": "The fabric's switches can reduce, so each NIC sends and receives its share of the buffer once.",
     "chain": f"Data goes along a chain of all the ranks, with a channel for each GPU of a server, {_PIPELINED}.",
     "neighbours": "Each rank sends its buffer to the next.",
 }
@@ -38,7 +38,7 @@ class Collective(Workload):
     group: Count | None = key(None, "run one collective at once in each group of so many neighbouring ranks")
 
     @abstractmethod
-    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+    def stages(self, shape: Shape) -> tuple[str, Stages]:
         """The algorithm's name, and its stages."""
 
     def bus_share(self, ranks: int) -> float:
@@ -55,7 +55,7 @@ class Collective(Workload):
         groups, builder, used = self.groups(gpus), ScheduleBuilder(), {}
         layouts, layout_of = np.unique(_blocks(fabric, groups), axis=0, return_inverse=True)
         for index, block in enumerate(layouts):
-            name, stages = self.stages(fabric, Shape(block, self.size, *_link_figures(fabric)))
+            name, stages = self.stages(Shape(block, self.size, *_link_figures(fabric)))
             used[name], members = True, groups[layout_of.ravel() == index]
             before = (
                 builder.add(Op.COMPUTE, duration_s=np.zeros(len(members))) if len(stages) > 1 or not stages else None
@@ -93,13 +93,14 @@ def _blocks(fabric: Fabric, groups: Ints) -> Ints:
     return ints(number - number[:, :1])
 
 
-def _link_figures(fabric: Fabric) -> tuple[float, float, float]:
-    """A typical GPU's NIC and scale-up rates, and a step's latency."""
+def _link_figures(fabric: Fabric) -> tuple[float, float, float, bool]:
+    """A typical GPU's NIC and scale-up rates, a step's latency, and whether scale-up switches reduce."""
     arcs = fabric.arcs(Link.SCALE_UP)
     scale_up = np.bincount(fabric.arc_tail[arcs], fabric.arc_goodput_bytes_s[arcs], fabric.gpus)[: fabric.gpus]
     nic = fabric.gpu_injection_bytes_s() * fabric.cable_efficiency
     latency_s = 2 * float(np.median(fabric.link_latency_s[fabric.link_kind != Link.HOST])) if fabric.cables else 0.0
-    return float(np.median(nic)) or np.inf, float(np.median(scale_up)) or np.inf, latency_s
+    reduces = bool(fabric.server and fabric.server.reduces)
+    return float(np.median(nic)) or np.inf, float(np.median(scale_up)) or np.inf, latency_s, reduces
 
 
 class Reduction(Collective):
@@ -108,12 +109,12 @@ class Reduction(Collective):
     )
     op: ClassVar[Op]
 
-    def choices(self, fabric: Fabric, shape: Shape) -> list[str]:
+    def choices(self, shape: Shape) -> list[str]:
         """What `auto` picks from. As in NCCL, steps that double serve only ranks that have a domain each."""
         return ["ring", *["nhr"] * bool(shape.block.max() + 1 == len(shape.block))]
 
-    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
-        names = self.choices(fabric, shape) if self.algorithm == "auto" else [self.algorithm]
+    def stages(self, shape: Shape) -> tuple[str, Stages]:
+        names = self.choices(shape) if self.algorithm == "auto" else [self.algorithm]
         found = [(name, STAGED[name](self.op, shape)) for name in names]
         return min(found, key=lambda option: algorithms.estimate_s(shape, option[1])) if len(found) > 1 else found[0]
 
@@ -129,8 +130,8 @@ class AllReduce(Reduction):
         "ring", "ring, halving-doubling, nhr, hierarchical, tree, nvls, in-switch or auto"
     )
 
-    def choices(self, fabric: Fabric, shape: Shape) -> list[str]:
-        reduces = fabric.server and fabric.server.reduces and np.bincount(shape.block).max() > 2
+    def choices(self, shape: Shape) -> list[str]:
+        reduces = shape.reduces and np.bincount(shape.block).max() > 2
         return ["ring", "tree", *["nvls"] * bool(reduces)]
 
     def bus_share(self, ranks: int) -> float:
@@ -164,7 +165,7 @@ class AllToAll(Collective):
         0.0, "how unevenly ranks receive: the standard deviation over the mean"
     )
 
-    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+    def stages(self, shape: Shape) -> tuple[str, Stages]:
         name = "direct" if self.algorithm == "auto" else self.algorithm
         return name, STAGED[name](Op.ALLTOALL, shape)
 
@@ -194,7 +195,7 @@ class Broadcast(Collective):
     name = "broadcast"
     example = "broadcast:size=1GiB"
 
-    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+    def stages(self, shape: Shape) -> tuple[str, Stages]:
         return "chain", algorithms.chain(shape, outward=self.name == "broadcast")
 
     def bus_share(self, ranks: int) -> float:
@@ -214,5 +215,5 @@ class SendRecv(Broadcast):
     name = "sendrecv"
     example = "sendrecv:size=1GiB"
 
-    def stages(self, fabric: Fabric, shape: Shape) -> tuple[str, Stages]:
+    def stages(self, shape: Shape) -> tuple[str, Stages]:
         return "neighbours", algorithms.neighbours(shape)

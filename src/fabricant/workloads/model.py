@@ -17,6 +17,9 @@ class Experts:
     per_token: int
     width: int
     shared_width: int = 0  # of the experts that every token uses, together
+    first_layer: int = 0  # the others are spread evenly from there
+    groups: int = 1
+    top_groups: int = 1  # that one token may use
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,18 @@ class Model:
         biases = self.head_dim * (self.heads + 2 * self.kv_heads) + self.feed_forward + 4 * self.hidden
         matrices = self.attention_parameters + self.feed_forward_parameters(self.feed_forward)
         return matrices + 2 * self.hidden + self.biases * biases
+
+    def expert_layers(self, start: int, stop: int) -> int:
+        """How many of these layers have experts."""
+        if not (experts := self.experts) or not experts.layers:
+            return 0
+        span = self.layers - experts.first_layer
+        before, through = (-(-max(0, end - experts.first_layer) * experts.layers // span) for end in (start, stop))
+        return through - before
+
+    @property
+    def value_dim(self) -> int:
+        return self.latent.value_dim if self.latent else self.head_dim
 
     @property
     def embedding_parameters(self) -> int:

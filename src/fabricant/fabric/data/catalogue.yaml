@@ -7,12 +7,12 @@ gpus:
   # flops_s is the dense 16-bit peak. matmul_efficiency is the share of it that large matrix products reach: fitted for
   # the A100 and H100 (docs/accuracy.md), shared by the H100's variants, and an estimate for the rest.
   a100: {title: A100 SXM 80 GB, flops_s: 312.0e+12, memory: 80GiB, memory_rate: 2039GB/s, matmul_efficiency: 0.70}
-  h100: {title: H100 SXM 80 GB, flops_s: 989.0e+12, memory: 80GiB, memory_rate: 3350GB/s, matmul_efficiency: 0.66}
-  h800: {title: H800 SXM 80 GB, flops_s: 989.0e+12, memory: 80GiB, memory_rate: 3350GB/s, matmul_efficiency: 0.66}
-  h200: {title: H200 SXM 141 GB, flops_s: 989.0e+12, memory: 141GiB, memory_rate: 4800GB/s, matmul_efficiency: 0.66}
-  b200: {title: B200 180 GB, flops_s: 2250.0e+12, memory: 180GiB, memory_rate: 8000GB/s, matmul_efficiency: 0.60}
-  gb200: {title: GB200 186 GB, flops_s: 2500.0e+12, memory: 186GiB, memory_rate: 8000GB/s, matmul_efficiency: 0.60}
-  mi300x: {title: MI300X 192 GB, flops_s: 1307.0e+12, memory: 192GiB, memory_rate: 5300GB/s, matmul_efficiency: 0.47}
+  h100: {title: H100 SXM 80 GB, flops_s: 989.0e+12, memory: 80GiB, memory_rate: 3350GB/s, matmul_efficiency: 0.66, fp8: true}
+  h800: {title: H800 SXM 80 GB, flops_s: 989.0e+12, memory: 80GiB, memory_rate: 3350GB/s, matmul_efficiency: 0.66, fp8: true}
+  h200: {title: H200 SXM 141 GB, flops_s: 989.0e+12, memory: 141GiB, memory_rate: 4800GB/s, matmul_efficiency: 0.66, fp8: true}
+  b200: {title: B200 180 GB, flops_s: 2250.0e+12, memory: 180GiB, memory_rate: 8000GB/s, matmul_efficiency: 0.60, fp8: true}
+  gb200: {title: GB200 186 GB, flops_s: 2500.0e+12, memory: 186GiB, memory_rate: 8000GB/s, matmul_efficiency: 0.60, fp8: true}
+  mi300x: {title: MI300X 192 GB, flops_s: 1307.0e+12, memory: 192GiB, memory_rate: 5300GB/s, matmul_efficiency: 0.47, fp8: true}
   ascend-910b: {title: Ascend 910B 64 GB, flops_s: 320.0e+12, memory: 64GiB, memory_rate: 1600GB/s, matmul_efficiency: 0.65}
 
 servers:

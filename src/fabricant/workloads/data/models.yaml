@@ -17,5 +17,9 @@ others:
      experts: {layers: 48, routed: 128, per_token: 8, width: 768}}
   deepseek-v3:
     {layers: 61, hidden: 7168, heads: 128, kv_heads: 128, head_dim: 192, feed_forward: 18432, vocab: 129280, seq: 4096,
-     experts: {layers: 58, routed: 256, per_token: 8, width: 2048, shared_width: 2048},
+     experts: {layers: 58, routed: 256, per_token: 8, width: 2048, shared_width: 2048, first_layer: 3, groups: 8, top_groups: 4},
      latent: {query_rank: 1536, kv_rank: 512, plain_dim: 128, rotary_dim: 64, value_dim: 128}}
+  glm-5:
+    {layers: 78, hidden: 6144, heads: 64, kv_heads: 64, head_dim: 256, feed_forward: 12288, vocab: 154880, seq: 8192,
+     experts: {layers: 75, routed: 256, per_token: 8, width: 2048, shared_width: 2048, first_layer: 3},
+     latent: {query_rank: 2048, kv_rank: 512, plain_dim: 192, rotary_dim: 64, value_dim: 256, index_heads: 32, index_dim: 128}}

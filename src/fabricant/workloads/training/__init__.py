@@ -1,1 +1,1 @@
-"""One training step of a dense model."""
+"""One training step."""

@@ -1,6 +1,8 @@
 """A parallel plan, and the order in which each pipeline stage works."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
 from fabricant.fabric.catalogue import Gpu
@@ -25,6 +27,8 @@ class Plan:
     tp: int
     pp: int
     dp: int
+    cp: int
+    ep: int
     micro: int  # sequences in a micro-batch
     micro_batches: int  # for each replica
     seq: int
@@ -33,6 +37,9 @@ class Plan:
     sp: bool
     fused_attention: bool
     overlap: bool
+    ep_overlap: bool
+    imbalance: float  # the busiest GPU's expert work over the mean
+    fp8: bool
     gradient_bytes: int
     recompute: Recompute
     order: Order
@@ -47,8 +54,22 @@ class Plan:
         return self.chunks // self.pp
 
     @property
+    def copies(self) -> int:
+        """Of the weights: each part of a sequence has its own."""
+        return self.dp * self.cp
+
+    @property
+    def expert_copies(self) -> int:
+        return self.tp * self.copies // self.ep
+
+    @property
     def micro_tokens(self) -> int:
-        return self.micro * self.seq
+        """On one copy."""
+        return self.micro * self.seq // self.cp
+
+    @cached_property
+    def chunk_expert_layers(self) -> tuple[int, ...]:
+        return tuple(self.model.expert_layers(*ends) for ends in pairwise(accumulate(self.chunk_layers, initial=0)))
 
     @property
     def batch(self) -> int:

@@ -1,7 +1,8 @@
 """The `train` workload: its keys, their defaults, and the advice when they do not make a plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import gcd
 from typing import Annotated, Literal, get_args
 
 import numpy as np
@@ -24,7 +25,7 @@ _GIB = 2**30
 
 
 class Train(Workload):
-    """One training step of a dense model, with tensor, pipeline and data parallelism."""
+    """One training step, with tensor, context, pipeline, expert and data parallelism."""
 
     name = "train"
     example = "train:model=llama3-70b,tp=8,pp=4"
@@ -39,8 +40,8 @@ class Train(Workload):
     tp: Count = key(1, "tensor-parallel size")
     pp: Count = key(1, "pipeline stages")
     dp: Count | None = key(None, "data-parallel size; default: the remaining GPUs")
-    ep: Count = key(1, "expert-parallel size; only 1")
-    cp: Count = key(1, "context-parallel size; only 1")
+    ep: Count = key(1, "neighbouring GPUs of a stage that share out the experts")
+    cp: Count = key(1, "context-parallel size")
     batch: Count | None = key(None, "sequences a step over all GPUs; default: 4 x pp micro-batches a replica")
     micro: Count = key(1, "sequences in a micro-batch")
     seq: Count | None = key(None, "tokens in a sequence; default: the model's, and 8,192 at most")
@@ -50,8 +51,10 @@ class Train(Workload):
     sp: bool = key(True, "sequence parallelism")
     fused_attention: bool = key(True, "keep attention scores out of memory, as FlashAttention does")
     overlap: bool = key(True, "run data-parallel collectives beside compute")
-    dtype: Literal["bf16", "fp16"] = key("bf16", "of weights and activations")
-    grad_dtype: Literal["bf16", "fp16", "fp32"] | None = key(None, "of gradients, kept and sent; default: dtype")
+    ep_overlap: bool = key(False, "run the experts' all-to-alls beside compute")
+    imbalance: Annotated[float, Field(ge=1, le=1000)] = key(1.0, "the busiest GPU's expert work over the mean")
+    dtype: Literal["bf16", "fp16", "fp8"] = key("bf16", "of weights and activations; fp8 is of linear layers only")
+    grad_dtype: Literal["bf16", "fp16", "fp32"] | None = key(None, "of gradients, kept and sent; default: 16 bits")
     recompute: Recompute | None = key(None, "none, selective or full; default: the least that fits memory")
     order: Order | None = key(None, "rank order, innermost first: tp-dp-pp (default) or tp-pp-dp")
     jitter: Annotated[float, BeforeValidator(parse_share), Field(ge=0, le=0.5)] = key(
@@ -60,7 +63,7 @@ class Train(Workload):
     gpu: str | None = key(None, "a GPU from the catalogue; default: the server's, or else h100")
 
     def wanted_ranks(self) -> Ranks | None:
-        return self.ranks or (Ranks(self.tp * self.pp * self.dp) if self.dp else None)
+        return self.ranks or (Ranks(self.tp * self.cp * self.pp * self.dp) if self.dp else None)
 
     def layouts(self) -> Sequence[Runnable]:
         return [self] if self.order else [self, *self.other_orders().values()]
@@ -81,18 +84,23 @@ class Train(Workload):
             fits_memory=costs.fits_memory(plan),
         )
         warnings = () if facts.fits_memory else (self._memory_warning(plan, fabric),)
-        return Job(step_schedule(plan, gpus, rng), _assumptions(plan, facts), warnings, step=facts)
+        return Job(step_schedule(plan, gpus, fabric.gpu_domain, rng), _assumptions(plan, facts), warnings, step=facts)
 
     def plan(self, fabric: Fabric, gpus: int) -> Plan:
         model = self._model()
         dp = self._replicas(model, gpus)
         gpu = fabric.catalogue.gpu(self.gpu) if self.gpu else fabric.gpu or fabric.catalogue.gpu(_DEFAULT_GPU)
+        if self.dtype == "fp8" and not gpu.fp8:
+            raise InputError(f"The catalogue does not give the {gpu.title} fp8. Try dtype=bf16.")
+        self._check_experts(model, gpus // self.pp)
         plan = Plan(
             model=model,
             gpu=gpu,
             tp=self.tp,
             pp=self.pp,
             dp=dp,
+            cp=self.cp,
+            ep=self.ep,
             micro=self.micro,
             micro_batches=self._micro_batches(dp),
             seq=self.seq or model.seq,
@@ -101,10 +109,13 @@ class Train(Workload):
             sp=self.sp,
             fused_attention=self.fused_attention,
             overlap=self.overlap,
+            ep_overlap=self.ep_overlap and self.ep > 1,
+            imbalance=self.imbalance,
+            fp8=self.dtype == "fp8",
             gradient_bytes=4 if self.grad_dtype == "fp32" else 2,
             recompute=self.recompute or "full",
             order=self.order or "tp-dp-pp",
-            jitter=self.jitter if dp > 1 and self.pp > 1 else 0.0,
+            jitter=self.jitter if dp * self.cp > 1 and self.pp > 1 else 0.0,
         )
         check_step_size(plan)
         lighter = () if self.recompute else (replace(plan, recompute="none"), replace(plan, recompute="selective"))
@@ -114,13 +125,6 @@ class Train(Workload):
         shape = [name for name in ("layers", "hidden", "heads", "vocab") if getattr(self, name)]
         if self.model and shape:
             raise InputError(f"train takes 'model' or a GPT's shape, not both. Leave out {', '.join(shape)}.")
-        if self.model and (self.model.experts or self.model.latent):
-            raise InputError(
-                f"{self.model.name} has {'experts' if self.model.experts else 'latent attention'}, and train simulates "
-                "dense models with ordinary or grouped attention only. Try model=llama3-405b."
-            )
-        if self.ep > 1 or self.cp > 1:
-            raise InputError("train simulates tensor, pipeline and data parallelism only. Use ep=1 and cp=1.")
         if self.model:
             return self.model
         if not (self.layers and self.hidden and self.heads):
@@ -131,27 +135,47 @@ class Train(Workload):
         return gpt("The GPT", self.layers, self.hidden, self.heads, self.vocab or 51200, self.seq or 2048)
 
     def _replicas(self, model: Model, gpus: int) -> int:
-        tp, pp = self.tp, self.pp
+        tp, cp, pp, seq = self.tp, self.cp, self.pp, self.seq or model.seq
+        if seq % cp:
+            raise InputError(f"cp={cp} does not divide seq={seq}. Try {neighbours(cp, divisors(seq), 'cp')}.")
         if tp not in (sizes := _tensor_sizes(model)):
             raise InputError(
                 f"tp={tp} does not divide the {model.heads} attention heads ({model.kv_heads} for keys and values) "
                 f"of {model.name}. Try {neighbours(tp, sizes, 'tp')}."
             )
-        if gpus % (tp * pp):
-            whole = gpus // (tp * pp) * tp * pp
-            stages = [count for count in divisors(gpus // tp) if count <= model.layers] if gpus % tp == 0 else []
+        wide, replica = tp * cp, tp * cp * pp
+        if gpus % replica:
+            whole = gpus // replica * replica
+            stages = [count for count in divisors(gpus // wide) if count <= model.layers] if gpus % wide == 0 else []
             options = [
                 neighbours(pp, stages, "pp"),
                 f"ranks={whole}" if whole else "",
-                f"a fabric of {whole + tp * pp} GPUs",
+                f"a fabric of {whole + replica} GPUs",
             ]
             raise InputError(
-                f"tp={tp} x pp={pp} = {tp * pp} does not divide {gpus:,} GPUs. "
+                f"tp={tp}{f' x cp={cp}' * (cp > 1)} x pp={pp} = {replica} does not divide {gpus:,} GPUs. "
                 f"Try {' or '.join(filter(None, options))}."
             )
-        if self.dp not in (None, gpus // (tp * pp)):
-            raise InputError(f"dp={self.dp} does not fill {gpus:,} ranks. Try dp={gpus // (tp * pp)}.")
-        return gpus // (tp * pp)
+        if self.dp not in (None, gpus // replica):
+            raise InputError(f"dp={self.dp} does not fill {gpus:,} ranks. Try dp={gpus // replica}.")
+        return gpus // replica
+
+    def _check_experts(self, model: Model, stage_gpus: int) -> None:
+        if not (experts := model.experts):
+            if self.ep > 1 or self.imbalance > 1:
+                raise InputError(f"{model.name} has no experts, so leave out 'ep' and 'imbalance'.")
+            return
+        if self.ep not in (sizes := divisors(gcd(experts.routed, stage_gpus))):
+            raise InputError(
+                f"ep={self.ep} must divide both the {experts.routed} experts and a stage's {stage_gpus:,} GPUs. "
+                f"Try {neighbours(self.ep, sizes, 'ep')}."
+            )
+        if self.tp > 1 and not self.sp:
+            raise InputError("With experts, tensor parallelism needs sp=true, so that each GPU has its own tokens.")
+        if self.imbalance > self.ep:
+            raise InputError(
+                f"With ep={self.ep}, no GPU can have over {self.ep} times the mean work. Lower 'imbalance'."
+            )
 
     def _micro_batches(self, dp: int) -> int:
         if self.batch is None:
@@ -184,8 +208,10 @@ class Train(Workload):
         return self.stages or even
 
     def _memory_warning(self, plan: Plan, fabric: Fabric) -> str:
-        gpus = plan.tp * plan.pp * plan.dp
+        gpus = plan.tp * plan.pp * plan.copies
         changes: list[dict[str, object]] = [{"recompute": "selective"}, {"recompute": "full"}, {"micro": 1}]
+        if experts := plan.model.experts:
+            changes += [{"ep": ep} for ep in divisors(experts.routed) if ep > plan.ep]
         changes += [{"tp": tp} for tp in _tensor_sizes(plan.model) if plan.tp < tp <= 8]
         changes += [{"zero": zero} for zero in range(plan.zero + 1, 3)]
         changes += [{"pp": pp} for pp in divisors(gpus // plan.tp) if plan.pp < pp <= plan.model.layers]
@@ -227,6 +253,26 @@ def _assumptions(plan: Plan, facts: StepFacts) -> tuple[str, ...]:
         + (f" Each pass varies by up to {100 * plan.jitter:g}% at random." if plan.jitter else ""),
         f"TP collectives block compute, and PP transfers do not. DP collectives send {8 * plan.gradient_bytes}-bit "
         f"gradients, and {'overlap compute in buckets of layers' if plan.overlap else 'do not overlap compute'}.",
+        *_further_assumptions(plan),
         RING_ASSUMPTION,
         f"Ranks are in the order {plan.order}, innermost first.",
     )
+
+
+def _further_assumptions(plan: Plan) -> Iterator[str]:
+    if plan.cp > 1:
+        yield f"CP {plan.cp} splits each sequence, and gathers each layer's keys and values, which blocks compute."
+    if experts := plan.model.experts:
+        among = f" in {experts.top_groups} of {experts.groups} groups" * (experts.groups > 1)
+        uneven = f" Every GPU waits as if it had {plan.imbalance:g} times the mean load." * (plan.imbalance > 1)
+        yield f"EP {plan.ep} shares out whole experts, and a token picks {experts.per_token} at random{among}.{uneven}"
+    if plan.ep > 1:
+        beside = f"run beside compute, and take {1 - costs.OVERLAP_COMPUTE_SHARE:.0%} of its rate"
+        yield (
+            "A token crosses the fabric once for each scale-up domain where ranks fill domains evenly, and else once "
+            f"for each GPU. The all-to-alls {beside if plan.ep_overlap else 'block compute'}."
+        )
+    if plan.fp8:
+        yield f"FP8 makes linear layers {costs.FP8_SPEED_UP:g} times as fast, by estimate. MFU is of the 16-bit peak."
+    if plan.model.latent and plan.model.latent.index_heads:
+        yield "Attention is counted over the whole sequence, without the indexer's choice of tokens."
