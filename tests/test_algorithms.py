@@ -144,7 +144,9 @@ def test_skew_slows_an_all_to_all_to_its_busiest_receiver():
 @pytest.mark.parametrize("gpus", [64, 72])
 @pytest.mark.parametrize("name", ["broadcast", "reduce"])
 def test_a_chain_uses_every_nic_of_a_server(name, gpus):
-    assert simulate(f"rail-optimized:gpus={gpus}", f"{name}:size=8GB").busbw_gbytes_s > 0.75 * 8 * 50
+    """Its eight NICs carry more than a GPU's scale-up link does, so that link sets the rate."""
+    fabric = oracles.without_latency(f"rail-optimized:gpus={gpus}")
+    assert simulate(fabric, f"{name}:size=8GB").busbw_gbytes_s == pytest.approx(0.8 * 450, rel=0.03)
 
 
 def test_a_server_that_cannot_reduce_is_not_taken_to():
