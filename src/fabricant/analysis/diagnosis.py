@@ -14,7 +14,7 @@ from fabricant.analysis.examination import arrives_over_time, examine, slow_link
 from fabricant.analysis.explanation import critical_path, transfer_name
 from fabricant.analysis.finding import CLEARLY, MOST_NAMED, Finding, Mode
 from fabricant.analysis.result import Result
-from fabricant.base.arrays import Floats, Ints, offsets
+from fabricant.base.arrays import Floats, Ints, largest_first, offsets
 from fabricant.base.units import listed
 
 # What a failure must cost: a share of the run on its critical path, or of all transfers' times together.
@@ -27,8 +27,7 @@ def diagnose(result: Result) -> list[Finding]:
     run, schedule = result.run, result.traffic.schedule
     if reordering := _reordering(result):
         return [reordering]  # what is sent again swamps every other sign
-    alone_s = np.maximum(run.nic_s, run.scale_up_s)
-    lost_s = (run.duration_s - alone_s) * (run.duration_s > CLEARLY * alone_s) * (run.fabric_bytes > 0)
+    lost_s = (run.duration_s - run.alone_s) * (run.duration_s > CLEARLY * run.alone_s) * (run.fabric_bytes > 0)
     slow_nic = _slow_nic(result)
     if not lost_s.any():
         return slow_nic
@@ -100,7 +99,7 @@ def _reordering(result: Result) -> Finding | None:
     first_time = result.fabric_bytes / result.fabric.catalogue.wire.payload_bytes
     if packets.resent.sum() < _OF_THE_RUN * first_time:
         return None
-    worst = np.argsort(-packets.resent, kind="stable")[: min(MOST_NAMED, np.count_nonzero(packets.resent))]
+    worst = largest_first(packets.resent)[:MOST_NAMED]
     flows = tuple(transfer_name(result.fabric, schedule, operation) for operation in worst)
     evidence = (
         f"{packets.reordered.sum():,} packets arrived out of order. Go-back-N takes that for loss, so "

@@ -9,7 +9,7 @@ from fabricant.analysis.contention import Study
 from fabricant.analysis.explanation import link_name, transfer_name
 from fabricant.analysis.finding import CLEARLY, MOST_NAMED, Finding, Mode
 from fabricant.analysis.result import Result
-from fabricant.base.arrays import Bools, Floats, Ints, firsts, ints
+from fabricant.base.arrays import Bools, Floats, Ints, firsts, ints, largest_first
 from fabricant.base.units import counted, format_bytes, format_rate, listed
 from fabricant.fabric.graph import Fabric, Link
 from fabricant.routing.methods import Rule
@@ -43,7 +43,7 @@ class _Examination:
     def __init__(self, study: Study, operation: int) -> None:
         self.study, self.seen, self.result = study, study.during(operation), study.result
         self.fabric, run = study.result.fabric, study.result.run
-        self.slowdown = run.duration_s[operation] / max(run.nic_s[operation], run.scale_up_s[operation])
+        self.slowdown = run.duration_s[operation] / run.alone_s[operation]
         self.inner = self.fabric.between_switches
         self.outward, self.inward = (
             self.fabric.at_nics & self.fabric.node_forwards[end] for end in (self.fabric.arc_head, self.fabric.arc_tail)
@@ -84,7 +84,7 @@ class _Examination:
     def _users(self, arc: int) -> tuple[Ints, Floats]:
         """The operations on an arc meanwhile, with their bytes, largest first."""
         sent = self.study.actual.operation_bytes(arc) * self.seen.share
-        users = _largest_first(sent)
+        users = largest_first(sent)
         return users, sent[users]
 
     def _finding(self, mode: Mode, arc: int, evidence: str, excess: float = 1.0) -> Finding:
@@ -119,7 +119,7 @@ class _Examination:
             yield polarized
             return
         here = connections.owner[connections.arcs == arc]
-        here = here[_largest_first(sent[here] * (sent[here] * _OUTSIZED >= sent[here].max()))]
+        here = here[largest_first(sent[here] * (sent[here] * _OUTSIZED >= sent[here].max()))]
         names = [
             f"{fabric.node_name(one['source'])} → {fabric.node_name(one['target'])}"
             for one in strands[here[:MOST_NAMED]]
@@ -228,9 +228,3 @@ class _Examination:
         own = np.count_nonzero((fabric.link_kind == Link.HOST) & (fabric.link_ends[:, 1] == fabric.arc_tail[arc]))
         if self.result.run.relayed and len(senders) > max(1, int(own)) and not arrives_over_time(self.result):
             yield self._finding("collision", arc, f"PXN relays {len(senders):,} senders through {self._link(arc)}")
-
-
-def _largest_first(amounts: Floats) -> Ints:
-    """The places of those above zero."""
-    places = np.flatnonzero(amounts)
-    return places[np.argsort(-amounts[places], kind="stable")]

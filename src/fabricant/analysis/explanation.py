@@ -57,7 +57,7 @@ def breakdown(schedule: Schedule, run: Run, compute_s: float) -> Breakdown:
 
 def bound_s(schedule: Schedule, run: Run) -> float:
     """No switches could make the run faster than this: only the dependencies and the GPUs' own links hold it back."""
-    (chain_s,) = makespans_s(schedule, [np.maximum(run.nic_s, run.scale_up_s)])
+    (chain_s,) = makespans_s(schedule, [run.alone_s])
     return min(run.time_s, float(max(schedule.start_s.min() + run.busiest_port_s, chain_s)))
 
 
@@ -133,7 +133,7 @@ def _slowest_transfer(fabric: Fabric, schedule: Schedule, run: Run, split: Break
     worst = suspects[np.argmax(run.duration_s[suspects])]
     name = schedule.phases[phase]
     subject = _DIMENSIONS.get(name, "The last flow" if name == "traffic" else f"The {name}")
-    alone_s, arc = max(run.nic_s[worst], run.scale_up_s[worst]), int(run.limiter[worst])
+    alone_s, arc = run.alone_s[worst], int(run.limiter[worst])
     if split and len(crossing):
         subject = f"On the fabric, {subject.lower()}"
     if run.duration_s[worst] <= alone_s * _NOTICEABLE or not alone_s:

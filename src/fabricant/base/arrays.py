@@ -93,5 +93,11 @@ def divisors(number: int) -> list[int]:
     return sorted({*small, *(number // factor for factor in small)})
 
 
+def largest_first(amounts: Array) -> Ints:
+    """The places of those above zero. Equal ones keep their order."""
+    places = np.flatnonzero(amounts)
+    return places[np.argsort(-amounts[places], kind="stable")]
+
+
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)

@@ -59,7 +59,7 @@ def compare(
     from fabricant.base.specs import split_spec
     from fabricant.report.terminal import show_comparison
 
-    _check_output(output, fabrics, workload, site, catalogue)
+    _check_outputs([output], fabrics, workload, site, catalogue)
     with shown_progress() as progress:
         comparison = fabricant.compare(
             *fabrics,
@@ -141,11 +141,7 @@ def simulate(
     from fabricant.routing.policy import Policy
 
     tables = {"flows": flows, "links": links, "telemetry": telemetry, "paths": paths}
-    written = [path for path in (output, trace, *tables.values()) if path]
-    if len({path.resolve() for path in written}) < len(written):
-        raise InputError("Two outputs name the same file. Give each its own.")
-    for path in written:
-        _check_output(path, fabric, workloads, catalogue)
+    _check_outputs([output, trace, *tables.values()], fabric, workloads, catalogue)
     if paths and simulation.lb:
         check_fixed_paths(Policy.of(simulation.lb[0], {}))
     sampled = bool(telemetry or ((output or trace) and simulation.engine == "packet"))
@@ -224,8 +220,7 @@ def calibrate(
     """
     from fabricant.report.terminal import show_calibration
 
-    for path in (profile, output):
-        _check_output(path, fabric, logs, catalogue)
+    _check_outputs([profile, output], fabric, logs, catalogue)
     options = simulation.keywords()
     if options.pop("placement") != _DEFAULTS.placement:
         raise InputError("calibrate places ranks as each log does, so leave out --placement.")
@@ -258,7 +253,7 @@ def deadlock(
     from fabricant.formats.table import write_table
     from fabricant.report.terminal import show_deadlock
 
-    _check_output(output, fabric, catalogue)
+    _check_outputs([output], fabric, catalogue)
     check = fabricant.deadlock(fabric, lb=lb, catalogue=catalogue)
     _print_json(check.to_dict()) if as_json else show_deadlock(check)
     if output:
@@ -319,7 +314,7 @@ def grow(
     from fabricant.formats.table import write_table
     from fabricant.report.terminal import show_growth
 
-    _check_output(output, before, after, site, catalogue)
+    _check_outputs([output], before, after, site, catalogue)
     growth = fabricant.grow(before, after, site=site, catalogue=catalogue)
     _print_json(growth.to_dict()) if as_json else show_growth(growth)
     if output:
@@ -375,11 +370,14 @@ def list_names(*, as_json: Json = False) -> None:
     _print_json(fabricant.listing()) if as_json else show_listing(fabricant.listing())
 
 
-def _check_output(path: Path | None, *inputs: object) -> None:
+def _check_outputs(paths: list[Path | None], *inputs: object) -> None:
     from fabricant.api.loading import files_named
     from fabricant.formats.text import check_writable
 
-    if path:
+    written = [path for path in paths if path]
+    if len({path.resolve() for path in written}) < len(written):
+        raise InputError("Two outputs name the same file. Give each its own.")
+    for path in written:
         check_writable(path, *files_named(*inputs))
 
 

@@ -60,9 +60,8 @@ class Run:
     fabric_bytes: Floats  # payload that left its scale-up domain
     nic_s: Floats  # its time alone, if only its NICs limited it and it used them in full
     scale_up_s: Floats  # its time alone, if only its scale-up links did
-    arc_bytes: (
-        Floats  # by arc: payload, or in the packet engine all that was sent, less a full packet's share of headers
-    )
+    # By arc: payload, or in the packet engine all that was sent, less a full packet's share of headers.
+    arc_bytes: Floats
     busy_s: Floats  # by arc
     busiest_port_s: float  # the least time that some GPU's NICs or scale-up links need for all its traffic
     relayed: bool  # whether PXN moved any traffic
@@ -74,6 +73,11 @@ class Run:
     @property
     def finish_s(self) -> Floats:
         return self.start_s + self.duration_s
+
+    @property
+    def alone_s(self) -> Floats:
+        """If only its GPUs' own links limited it."""
+        return np.maximum(self.nic_s, self.scale_up_s)
 
     @property
     def finished(self) -> Bools:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fabricant.base.arrays import ceil_div
 from fabricant.base.errors import InputError
 from fabricant.formats.text import read_text
 
@@ -47,7 +48,7 @@ class LoggedRun:
             return None
         if len(self.rank_hosts) < self.ranks:
             return self.most_devices
-        return -(-self.ranks // len(set(self.rank_hosts.values())))
+        return ceil_div(self.ranks, len(set(self.rank_hosts.values())))
 
 
 def read_nccl_log(path: Path) -> list[LoggedRun]:

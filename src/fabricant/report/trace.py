@@ -13,6 +13,7 @@ import numpy as np
 from fabricant.analysis.explanation import transfer_name
 from fabricant.analysis.outputs import SERIES
 from fabricant.analysis.result import Result
+from fabricant.base.arrays import largest_first
 from fabricant.formats.text import write_text
 from fabricant.report.run_charts import telling_arcs
 from fabricant.traffic.schedule import ENDLESS_BYTES, Op
@@ -34,7 +35,7 @@ def _process(number: int, name: str) -> dict[str, Any]:
 def _operations(result: Result) -> Iterator[dict[str, Any]]:
     """Slices on one track may not overlap, so each goes on the track that has been free for longest."""
     run, schedule, finished = result.run, result.traffic.schedule, result.run.finished
-    chosen = np.argsort(-run.duration_s, kind="stable")[: min(MOST_SLICES, np.count_nonzero(run.duration_s))]
+    chosen = largest_first(run.duration_s)[:MOST_SLICES]
     left_out = np.count_nonzero(run.duration_s) - len(chosen)
     yield _process(_OPERATIONS, "Operations" + f" (without the {left_out:,} shortest)" * bool(left_out))
     start_ns, end_ns = (np.round(1e9 * (times_s - run.start_s.min())) for times_s in (run.start_s, run.finish_s))

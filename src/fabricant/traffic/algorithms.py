@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Ints, grouped, ragged, rank_within
+from fabricant.base.arrays import Ints, ceil_div, grouped, ragged, rank_within
 from fabricant.base.errors import InputError
 from fabricant.traffic.schedule import Op
 
@@ -76,7 +76,7 @@ def halving_doubling(kind: Op, shape: Shape) -> Stages:
     extra = np.arange(len(core), count)
     # A half holds every 2^(s+1)th slice, and the step lasts as long as the larger one.
     halves = [
-        _exchange(core, core ^ (1 << step), size_bytes * -(-count // (2 << step)) / count)
+        _exchange(core, core ^ (1 << step), size_bytes * ceil_div(count, 2 << step) / count)
         for step in range(len(core).bit_length() - 1)
     ]
     fold = _exchange(extra, extra - len(core), size_bytes)

@@ -54,8 +54,9 @@ class Collective(Workload):
     def job(self, fabric: Fabric, gpus: Ints, rng: np.random.Generator) -> Job:
         groups, builder, used = self.groups(gpus), ScheduleBuilder(), {}
         layouts, layout_of = np.unique(_blocks(fabric, groups), axis=0, return_inverse=True)
+        figures = _link_figures(fabric)
         for index, block in enumerate(layouts):
-            name, stages = self.stages(Shape(block, self.size, *_link_figures(fabric)))
+            name, stages = self.stages(Shape(block, self.size, *figures))
             used[name], members = True, groups[layout_of.ravel() == index]
             before = (
                 builder.add(Op.COMPUTE, duration_s=np.zeros(len(members))) if len(stages) > 1 or not stages else None

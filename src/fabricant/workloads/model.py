@@ -7,6 +7,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from fabricant.base.arrays import ceil_div
+
 BF16_BYTES = 2
 
 
@@ -79,7 +81,7 @@ class Model:
         if not (experts := self.experts) or not experts.layers:
             return 0
         span = self.layers - experts.first_layer
-        before, through = (-(-max(0, end - experts.first_layer) * experts.layers // span) for end in (start, stop))
+        before, through = (ceil_div(max(0, end - experts.first_layer) * experts.layers, span) for end in (start, stop))
         return through - before
 
     @property

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabricant.base.arrays import Ints, ints
+from fabricant.base.arrays import Ints, ints, largest_first
 from fabricant.engines.packet.state import State
 from fabricant.engines.run import Stop
 
@@ -31,8 +31,7 @@ def diagnose(s: State) -> Stall:
     if cycle := _cycle(waits_for):
         stuck = s.flows["message"][sorted(set().union(*(flows[queue] for queue in cycle)))]
         return Stall("deadlock", ints([arc for arc, _ in cycle]), np.unique(ints(s.messages["op"][stuck]) - 1))
-    losses = s.tallies["trims"] + s.tallies["drops"]
-    worst = np.argsort(-losses, kind="stable")[: min(_MOST_NAMED, np.count_nonzero(losses))]
+    worst = largest_first(s.tallies["trims"] + s.tallies["drops"])[:_MOST_NAMED]
     return Stall("livelock", worst, np.flatnonzero(s.ops["open_messages"][1:]))
 
 
